@@ -1,0 +1,126 @@
+"""Files that are written whole or not at all, and records that carry a format version."""
+
+import csv
+import hashlib
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import filelock
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from farfield.core.errors import InputError
+
+FORMULA_START = re.compile(r"'*[=+\-@\t\r]")
+PLAIN_NUMBER = re.compile(r"-\d+(\.\d+)?")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`, and rename the file or folder made there if all went well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        yield partial
+        if partial.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed writer left behind. Call it only while holding the folder's lock."""
+    for path in folder.glob(".partial-*"):
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_as_text, header))
+        writer.writerows(map(_as_text, row) for row in rows)
+
+
+def read_csv(path: Path) -> list[list[str]]:
+    """A table that `write_csv` wrote, with its names as they were."""
+    with path.open(newline="", encoding="utf-8") as file:
+        return [
+            [cell.removeprefix("'") if FORMULA_START.match(cell) else cell for cell in row] for row in csv.reader(file)
+        ]
+
+
+def _as_text(cell: Any) -> Any:
+    """A leading apostrophe stops a spreadsheet from running a name as a formula."""
+    if isinstance(cell, str) and FORMULA_START.match(cell) and not PLAIN_NUMBER.fullmatch(cell):
+        return "'" + cell
+    return cell
+
+
+def make_output_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot make the folder {folder} ({error.strerror}): choose another --out.") from error
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = False) -> Iterator[None]:
+    """Be the only writer of a folder. The system frees the lock when its process dies."""
+    make_output_folder(folder)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=wait)
+    except filelock.Timeout as error:
+        raise InputError(f"Another process is writing {folder}: wait for it or choose another --out.") from error
+    with lock:
+        yield
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FARFIELD_CACHE") or Path.home() / ".cache" / "farfield")
+
+
+class Record(BaseModel):
+    """A JSON file that later releases must keep opening."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    format_version: Literal[1] = 1
+
+    def write(self, path: Path) -> None:
+        write_bytes(path, self.model_dump_json(indent=1).encode())
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            fault = error.errors()[0]
+            if any(each["loc"] == ("format_version",) for each in error.errors()):
+                raise InputError(f"{path} has a format version newer than this release: upgrade Farfield.") from error
+            place = ".".join(map(str, fault["loc"]))
+            raise InputError(f"{path} is damaged ({place} {fault['msg']}): restore it from a copy.") from error

@@ -1,0 +1,122 @@
+"""Every setting that is not a method's own. Each is reached as `--set section.name=value`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
+
+TaskName = Literal["classification", "segmentation"]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+AS_LIST = BeforeValidator(
+    lambda value: [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+)
+Stage = Annotated[NonNegativeInt | str, Field(union_mode="left_to_right")]
+Names = Annotated[list[str], AS_LIST]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class DataSettings(Section):
+    path: Names | None = Field(None, description="Manifest column of the images; several for modalities")
+    label: str | None = Field(None, description="Manifest column of the classes")
+    mask: str | None = Field(None, description="Manifest column of the masks")
+    domain: str | None = Field(None, description="Manifest column of the domains")
+    group: str | None = Field(None, description="Manifest column of the patients, whom a split keeps together")
+    split: str | None = Field(None, description="Manifest column that says train, val or test")
+    group_pattern: str | None = Field(None, description="Regular expression that finds the patient in a file's name")
+    modalities: Names | None = Field(None, description="WMH layout: FLAIR, T1 or both; default, all found")
+    ignore: int | Literal["auto"] | None = Field("auto", description="Mask value that neither trains nor scores")
+    val_share: float = Field(0.1, ge=0, lt=1, description="Share of each source that validates, if the data names none")
+    shifted_classes: NonNegativeInt = Field(0, description="Category shift: classes left in one source only")
+    skip_bad: bool = Field(False, description="Go on without unreadable files")
+
+
+class ModelSettings(Section):
+    backbone: str = Field("resnet18", description="A timm name, alexnet, tiny, unet or a transformers model (org/name)")
+    weights: str = Field("auto", description="auto, none, a Hugging Face name or a file")
+    size: int = Field(224, ge=16, le=2048, description="Side of the input, or of a window in segmentation")
+    head: Literal["auto", "linear", "bottleneck"] = Field("auto", description="auto: bottleneck for fnn and cfnn")
+    widths: list[PositiveInt] = Field([64, 128, 256, 512], min_length=2, description="Channels of the U-Net's levels")
+    normalize: Literal["fixed", "window"] = Field("fixed", description="window: standardize each input by itself")
+    frozen: bool = Field(False, description="Compute the backbone's features once, and train only the head")
+
+
+class OptimizerSettings(Section):
+    name: Literal["adamw", "adam", "sgd"] = Field("adamw", description="The optimizer")
+    lr: PositiveFloat = Field(1e-4, description="Learning rate")
+    head_lr_factor: PositiveFloat = Field(1, description="Multiplies the rate of all but the backbone")
+    momentum: float = Field(0.9, ge=0, lt=1, description="For sgd")
+    nesterov: bool = Field(False, description="For sgd")
+    weight_decay: NonNegativeFloat = Field(5e-4, description="Weight decay")
+    clip: PositiveFloat | None = Field(None, description="Largest norm of the gradient")
+    warmup: Fraction = Field(0, description="Share of the run over which the rate rises")
+    decay_at: Fraction = Field(0.8, description="Share of the run after which the rate is a tenth; 1 for never")
+
+
+class AugmentSettings(Section):
+    crop: tuple[Annotated[float, Field(gt=0, le=1)], Annotated[float, Field(gt=0, le=1)]] = Field(
+        (0.8, 1), description="Least and greatest share of the area that a random crop keeps"
+    )
+    stretch: float = Field(4 / 3, ge=1, description="Greatest aspect ratio of the crop")
+    flip: Fraction = Field(0.5, description="Probability of a left-right flip")
+    jitter: Fraction = Field(0.4, description="Change of brightness, contrast and saturation")
+    hue: float = Field(0.4, ge=0, le=0.5, description="Turn of the hue, as a share of the circle")
+    grey: Fraction = Field(0, description="Probability of turning grey")
+    rotate: NonNegativeFloat = Field(0, description="Degrees")
+    scale: float = Field(0, ge=0, lt=1, description="0.1 scales by 0.9 to 1.1")
+    shear: float = Field(0, ge=0, lt=90, description="Degrees")
+    foreground: Fraction = Field(0.5, description="Segmentation: share of windows placed on the foreground")
+
+
+class TrainSettings(Section):
+    batch_size: int = Field(32, ge=2, description="Samples of a step, over all processes")
+    epochs: PositiveInt | None = Field(30, description="Length of the run, unless steps is set")
+    steps: PositiveInt | None = Field(None, description="Length of the run")
+    validations: int | None = Field(None, ge=10, description="Default: one an epoch, and at least ten")
+    val_slices: PositiveInt | None = Field(None, description="Slices of a scan that choose the checkpoint; default all")
+    select: Literal["best", "last"] = Field("best", description="Keep the best checkpoint on validation, or the last")
+    metric: Literal["auto", "accuracy", "balanced_accuracy", "macro_f1", "dice"] = Field(
+        "auto", description="What selects; auto is balanced for very uneven classes"
+    )
+    class_weights: Literal["auto", "none", "balanced"] = Field("auto", description="auto: balanced if very uneven")
+    cross_entropy: NonNegativeFloat = Field(0, description="Segmentation: weight of cross-entropy beside the Dice loss")
+    precision: Literal["auto", "float32", "bfloat16"] = Field("auto", description="auto: bfloat16 where it is native")
+
+
+class RunSettings(Section):
+    """These change no result, so they may differ when a run is resumed."""
+
+    workers: NonNegativeInt | None = Field(None, description="Threads that read batches; default 0 on a CPU, else 4")
+    checkpoint_minutes: NonNegativeFloat = Field(3, description="Longest time between checkpoints")
+    tensorboard: bool = Field(False, description="Log the curves for TensorBoard in the run's folder")
+
+
+class Settings(Section):
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+    run: RunSettings = RunSettings()
+    methods: dict[str, dict[str, Any]] = {}
+
+    def dotted(self) -> dict[str, Any]:
+        """All values under the names that `--set` takes."""
+        sections = self.model_dump(mode="json")
+        sections |= sections.pop("methods")
+        return {f"{section}.{name}": value for section, values in sections.items() for name, value in values.items()}
+
+
+SECTIONS: dict[str, type[Section]] = {
+    name: type(field.default) for name, field in Settings.model_fields.items() if name != "methods"
+}

@@ -1,0 +1,26 @@
+"""Statistics and gradient tricks that several baselines share."""
+
+import math
+
+from torch import Tensor
+
+from farfield.functional.losses import at_least_float32
+
+EPSILON = 1e-6
+
+
+def channel_statistics(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """Each sample's channel means and deviations, both (N, C, 1, 1)."""
+    maps = at_least_float32(maps)
+    mean = maps.mean((2, 3), keepdim=True)
+    return mean, ((maps - mean).square().mean((2, 3), keepdim=True) + EPSILON).sqrt()
+
+
+def reverse_gradient(x: Tensor, strength: float) -> Tensor:
+    """The same values, whose gradient is multiplied by `-strength`."""
+    return x.detach() - strength * (x - x.detach())
+
+
+def ramp(progress: float, steepness: float = 10) -> float:
+    """From 0 towards 1, as in Ganin et al. (2016)."""
+    return 2 / (1 + math.exp(-steepness * progress)) - 1
