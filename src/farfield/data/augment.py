@@ -1,0 +1,68 @@
+"""Augmentation of a whole batch on its device, as a pure function of uniform draws."""
+
+import math
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from farfield.core.settings import AugmentSettings
+from farfield.data.batches import Batch
+from farfield.functional.losses import IGNORED
+
+DRAWS = 13  # for each sample: eight for geometry, five for colour
+LUMA = (0.299, 0.587, 0.114)
+
+
+def augment(batch: Batch, draws: Tensor, settings: AugmentSettings, *, colour: bool) -> Batch:
+    """`draws` is (N, DRAWS) on the CPU, uniform from 0 to 1."""
+    batch = warp(batch, random_affine(draws[:, :8], settings))
+    if colour and (settings.jitter or settings.hue or settings.grey):
+        batch = replace(batch, images=recolour(batch.images, draws[:, 8:], settings))
+    return batch
+
+
+def random_affine(draws: Tensor, settings: AugmentSettings) -> Tensor:
+    """(N, 2, 3) maps from output to input places: crop, flip, rotation, shear and scale in one resampling."""
+    area = settings.crop[0] + (settings.crop[1] - settings.crop[0]) * draws[:, 0]
+    aspect, left, top, flip, turn, slant, zoom = (2 * draws[:, 1:] - 1).T
+    ratio = area.reciprocal().clamp(max=settings.stretch) ** aspect  # the crop must fit inside the picture
+    width, height = (area * ratio).sqrt(), (area / ratio).sqrt()
+    mirror = torch.where(flip < 2 * settings.flip - 1, -1.0, 1.0)
+    angle, shear = turn * math.radians(settings.rotate), (slant * math.radians(settings.shear)).tan()
+    cos, sin = angle.cos() / (1 + settings.scale * zoom), angle.sin() / (1 + settings.scale * zoom)
+    across = [width * mirror * cos, width * (cos * shear - sin), left * (1 - width)]
+    down = [height * mirror * sin, height * (sin * shear + cos), top * (1 - height)]
+    return torch.stack([torch.stack(across, 1), torch.stack(down, 1)], 1)
+
+
+def warp(batch: Batch, affine: Tensor, displacement: Tensor | None = None) -> Batch:
+    """Resample the images, and the labels if they are masks. What comes from outside a mask is ignored."""
+    images, labels = batch.images, batch.labels
+    grid = F.affine_grid(affine.to(images.device, non_blocking=True), list(images.shape), align_corners=False)
+    if displacement is not None:
+        grid = grid + displacement
+    if labels.ndim == 3:
+        shifted = (labels - IGNORED)[:, None].float()
+        labels = F.grid_sample(shifted, grid, mode="nearest", align_corners=False)[:, 0].long() + IGNORED
+    # Clamping repeats the border, as padding_mode="border" would; MPS lacks that mode.
+    edge = 1 - 1 / images.shape[-1]
+    return Batch(F.grid_sample(images, grid.clamp(-edge, edge), align_corners=False), labels, batch.domains)
+
+
+def recolour(images: Tensor, draws: Tensor, settings: AugmentSettings) -> Tensor:
+    """Brightness, then contrast, then saturation and hue. The hue turns colours around the grey axis."""
+    brightness, contrast, saturation = (1 + settings.jitter * (2 * draws[:, :3] - 1)).T[..., None, None]
+    angle = (2 * draws[:, 3, None, None] - 1) * settings.hue * 2 * math.pi
+    to_grey, identity = torch.tensor(LUMA).expand(3, 3), torch.eye(3)
+    cross = torch.tensor([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+    turn = angle.cos() * identity + (1 - angle.cos()) / 3 + angle.sin() * cross
+    matrix = turn @ (saturation * identity + (1 - saturation) * to_grey)
+    matrix = torch.where(draws[:, 4, None, None] < settings.grey, to_grey @ matrix, matrix)
+    brightness, contrast, matrix, to_grey = (
+        each.to(images.device, non_blocking=True) for each in (brightness, contrast, matrix, to_grey)
+    )
+    pixels = (images.flatten(2) * brightness).clamp_(0, 1)
+    pixels = torch.lerp(to_grey @ pixels.mean(2, keepdim=True), pixels, contrast).clamp_(0, 1)
+    return (matrix @ pixels).clamp_(0, 1).view(images.shape)

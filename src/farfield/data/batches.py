@@ -1,0 +1,44 @@
+"""A batch, and which samples make up the batch of a step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from farfield.core.random import stream
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # (N, C, H, W): pictures from 0 to 1, scans as z-scores
+    labels: Tensor  # (N,) or (N, H, W) class indices
+    domains: Tensor  # (N,) indices into the sources
+
+
+class BatchPlan:
+    """The samples of a step, as a function of (seed, step). Each source runs through one shuffle after another."""
+
+    def __init__(self, domains: np.ndarray, batch_size: int, seed: int) -> None:
+        self.seed = seed
+        self.pools = [np.flatnonzero(domains == domain) for domain in np.unique(domains)]
+        if batch_size < 2 * len(self.pools):
+            self.pools = [np.arange(len(domains))]
+        shares = np.array([len(pool) for pool in self.pools]) / len(domains)
+        self.quotas = np.full(len(self.pools), 2)
+        while self.quotas.sum() < batch_size:
+            self.quotas[(shares * batch_size - self.quotas).argmax()] += 1
+        self._shuffles: dict[int, tuple[int, np.ndarray]] = {}
+
+    def indices(self, step: int) -> list[int]:
+        return [
+            self._sample(pool, position)
+            for pool, quota in enumerate(self.quotas.tolist())
+            for position in range(step * quota, (step + 1) * quota)
+        ]
+
+    def _sample(self, pool: int, position: int) -> int:
+        lap, offset = divmod(position, len(self.pools[pool]))
+        latest = self._shuffles.get(pool)
+        if latest is None or latest[0] != lap:
+            latest = self._shuffles[pool] = lap, stream(self.seed, "order", pool, lap).permutation(self.pools[pool])
+        return int(latest[1][offset])

@@ -1,0 +1,104 @@
+"""Which samples train, validate and test. Nothing here depends on file names, their order or the layout."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from farfield.core.errors import InputError
+from farfield.core.names import fold
+from farfield.core.random import stream
+from farfield.data.cache import Entry
+
+
+@dataclass(frozen=True)
+class Sources:
+    """All that training may see."""
+
+    train: list[Entry]
+    val: list[Entry]
+
+
+def in_canonical_order(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: (*_stratum(entry), entry.facts.digest, entry.facts.mask_digest))
+
+
+def _stratum(entry: Entry) -> tuple[str, str]:
+    return fold(entry.sample.domain), fold(entry.sample.label or "")
+
+
+def domain_indices(entries: Sequence[Entry]) -> np.ndarray:
+    return np.unique([fold(entry.sample.domain) for entry in entries], return_inverse=True)[1]
+
+
+def held_out(entries: Sequence[Entry], domains: Sequence[str]) -> list[Entry]:
+    """Each domain's test split where the data names one, and else all of the domain."""
+    with_test_split = {entry.sample.domain for entry in entries if "test" in entry.sample.splits}
+    return [
+        entry
+        for entry in entries
+        if entry.sample.domain in domains
+        and ("test" in entry.sample.splits or entry.sample.domain not in with_test_split)
+    ]
+
+
+def split_sources(entries: Sequence[Entry], domains: Sequence[str], val_share: float, seed: int) -> Sources:
+    """Follow a domain's own validation split, or else draw one by class, keeping patients and copies together."""
+    usable = in_canonical_order(e for e in entries if e.sample.domain in domains and e.sample.splits != ("test",))
+    val = {index for index, entry in enumerate(usable) if "val" in entry.sample.splits}
+    already_split = {usable[index].sample.domain for index in val}
+    strata = defaultdict(list)
+    for unit in _units(usable):
+        free = [index for index in unit if usable[index].sample.domain not in already_split]
+        if free == unit:
+            strata[_stratum(usable[unit[0]])].append(unit)
+        elif not val.isdisjoint(unit):
+            val.update(free)
+    for stratum, units in strata.items():
+        wanted = max(1, round(val_share * sum(map(len, units)))) if val_share else 0
+        for choice in stream(seed, "split", *stratum).permutation(len(units))[:-1]:  # one unit always trains
+            if wanted > 0:
+                val.update(units[choice])
+                wanted -= len(units[choice])
+    return Sources(
+        train=[entry for index, entry in enumerate(usable) if index not in val],
+        val=[entry for index, entry in enumerate(usable) if index in val],
+    )
+
+
+def _units(entries: list[Entry]) -> list[list[int]]:
+    """Indices that must stay together, because they share a patient or their pixels."""
+    units = DisjointSet(range(len(entries)))
+    first: dict[tuple[str, str], int] = {}
+    for index, entry in enumerate(entries):
+        units.merge(index, first.setdefault(("pixels", entry.facts.digest), index))
+        if entry.sample.group:
+            units.merge(index, first.setdefault(("group", fold(entry.sample.group)), index))
+    return sorted(sorted(unit) for unit in units.subsets())
+
+
+def shift_categories(sources: Sources, count: int, seed: int) -> Sources:
+    """Leave each of `count` random classes in one source only, dealing them out evenly."""
+    if count == 0:
+        return sources
+    holders = defaultdict(set)
+    for entry in sources.train:
+        domain, label = _stratum(entry)
+        holders[label].add(domain)
+    shared = sorted(label for label, domains in holders.items() if len(domains) > 1)
+    if count > len(shared):
+        raise InputError(
+            f"Cannot shift {count} classes, as the sources share {len(shared)}: lower data.shifted_classes."
+        )
+    random = stream(seed, "category shift")
+    keeper: dict[str, str] = {}
+    for label in random.permutation(shared)[:count].tolist():
+        keeper[label] = min(random.permutation(sorted(holders[label])).tolist(), key=list(keeper.values()).count)
+
+    def kept(entries: list[Entry]) -> list[Entry]:
+        strata = map(_stratum, entries)
+        return [e for e, (domain, label) in zip(entries, strata, strict=True) if keeper.get(label, domain) == domain]
+
+    return Sources(kept(sources.train), kept(sources.val))

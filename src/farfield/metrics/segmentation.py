@@ -1,0 +1,64 @@
+"""Scores of masks, among them the five of the WMH challenge (Kuijf et al., IEEE TMI 2019)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import KDTree
+
+from farfield.core.errors import InputError
+
+NAN = float("nan")
+
+
+def dice(prediction: np.ndarray, reference: np.ndarray) -> float:
+    """Mean Dice of the foreground classes (above 0) that either mask holds; 1 if both are empty."""
+    _check_shapes(prediction, reference)
+    classes = np.union1d(prediction[prediction > 0], reference[reference > 0])
+    pairs = ((prediction == each, reference == each) for each in classes)
+    scores = [2 * (ours & theirs).sum() / (ours.sum() + theirs.sum()) for ours, theirs in pairs]
+    return float(np.mean(scores)) if scores else 1.0
+
+
+def wmh_scores(
+    prediction: np.ndarray, reference: np.ndarray, spacing: Sequence[float] = (1.0, 1.0, 1.0)
+) -> dict[str, float]:
+    """`dice`, `h95` (mm), `avd` (percent), `recall` and `f1` of one subject.
+
+    Both arrays are (x, y, z), with slices across z, and `spacing` is in millimetres in the same order.
+    In the reference 1 is a lesion and 2 is ignored. `h95` is NaN if either mask is empty, and `avd` if the
+    reference is. With no lesion to find, `recall` is 1; with none predicted, so is the precision within `f1`.
+    """
+    _check_shapes(prediction, reference)
+    if reference.ndim != 3 or len(spacing) != 3:
+        raise InputError(f"Expected 3D masks and three spacings, but got {reference.shape} and {tuple(spacing)}.")
+    labels = np.rint(reference.astype(np.float32))
+    true, found = labels == 1, (prediction >= 0.5) & (labels != 2)
+    recall, precision = _share_touched(true, found), _share_touched(found, true)
+    return {
+        "dice": dice(found, true),
+        "h95": _hausdorff_95(found, true, spacing),
+        "avd": 100 * abs(int(found.sum()) - int(true.sum())) / int(true.sum()) if true.any() else NAN,
+        "recall": recall,
+        "f1": 2 * precision * recall / (precision + recall) if precision + recall else 0.0,
+    }
+
+
+def _check_shapes(prediction: np.ndarray, reference: np.ndarray) -> None:
+    if prediction.shape != reference.shape:
+        raise InputError(f"The prediction is {prediction.shape} but the reference {reference.shape}: use one grid.")
+
+
+def _share_touched(lesions: np.ndarray, other: np.ndarray) -> float:
+    numbered, count = ndimage.label(lesions, np.ones((3, 3, 3)))
+    return len(np.unique(numbered[lesions & other])) / count if count else 1.0
+
+
+def _hausdorff_95(first: np.ndarray, second: np.ndarray, spacing: Sequence[float]) -> float:
+    a, b = (
+        np.argwhere(mask & ~ndimage.binary_erosion(mask, np.ones((3, 3, 1)), border_value=1)) * np.asarray(spacing)
+        for mask in (first, second)
+    )
+    if not len(a) or not len(b):
+        return NAN
+    return float(max(np.percentile(KDTree(to).query(start)[0], 95) for start, to in ((a, b), (b, a))))

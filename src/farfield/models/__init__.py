@@ -1,0 +1,1 @@
+"""Backbones and the U-Net behind one contract: named stages, features, head."""

@@ -1,0 +1,118 @@
+"""Backbones turn normalized images into a last feature map, and pool that into a vector."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import timm
+import torch
+import torchvision
+from torch import Tensor, nn
+
+from farfield.core.errors import InputError, import_extra, unknown
+
+Builder = Callable[[], nn.Module]
+
+
+class Backbone(nn.Module):
+    """`stages` names the stem and then, as a rule, four modules from early to late."""
+
+    def __init__(self, body: nn.Module, stages: list[str]) -> None:
+        super().__init__()
+        self.body, self.stages = body, stages
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(images)
+
+    def pool(self, maps: Tensor) -> Tensor:
+        if maps.ndim == 3:  # tokens: the class token beside the mean of the others, as DINOv2 is probed
+            return torch.cat([maps[:, 0], maps[:, 1:].mean(1)], dim=1)
+        return maps.mean((2, 3)) if maps.ndim == 4 else maps
+
+
+def five_stages(names: list[str]) -> list[str]:
+    """Four levels have the first as their stem too; a long row of blocks is cut into quarters."""
+    if len(names) > 5:
+        return [names[0], *(names[len(names) * quarter // 4 - 1] for quarter in (1, 2, 3, 4))]
+    return names if len(names) == 5 else names[:1] + names
+
+
+class Timm(Backbone):
+    body: Any
+
+    def __init__(self, name: str, size: int) -> None:
+        if not timm.is_model(name):
+            raise unknown("backbone", name, ["resnet18", "resnet50", "alexnet", "tiny", "unet", *timm.list_models()])
+        defaults = timm.get_pretrained_cfg(name.split(".")[0])
+        options: dict[str, Any] = {"img_size": size} if defaults and defaults.fixed_input_size else {}
+        body = timm.create_model(name.split(".")[0], num_classes=0, **options)
+        names = [stage["module"] for stage in getattr(body, "feature_info", [])]
+        super().__init__(body, five_stages([name for name in names if name in dict(body.named_modules())]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body.forward_features(images)
+
+    def pool(self, maps: Tensor) -> Tensor:
+        return self.body.forward_head(maps, pre_logits=True)
+
+
+class AlexNet(Backbone):
+    body: Any
+
+    def __init__(self) -> None:
+        body = torchvision.models.alexnet()
+        del body.classifier[-1]
+        super().__init__(body, [f"features.{index}" for index in (1, 2, 5, 9, 12)])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body.features(images)
+
+    def pool(self, maps: Tensor) -> Tensor:
+        return self.body.classifier(self.body.avgpool(maps).flatten(1))
+
+
+class Transformers(Backbone):
+    def __init__(self, config: dict[str, Any]) -> None:
+        transformers = import_extra("transformers", "transformers")
+        body = transformers.AutoModel.from_config(transformers.AutoConfig.for_model(**config)).float()
+        rows = [(name, len(module)) for name, module in body.named_modules() if isinstance(module, nn.ModuleList)]
+        super().__init__(body, five_stages([f"{name}.{index}" for name, count in rows[:1] for index in range(count)]))
+        any_size = "interpolate_pos_encoding"
+        self.options = {any_size: True} if any_size in inspect.signature(body.forward).parameters else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(pixel_values=images, **self.options).last_hidden_state
+
+
+def conv_block(channels_in: int, channels_out: int, stride: int = 1) -> list[nn.Module]:
+    conv = nn.Conv2d(channels_in, channels_out, 3, stride, padding=1, bias=False)
+    return [conv, nn.BatchNorm2d(channels_out), nn.ReLU(inplace=True)]
+
+
+def tiny(channels: int) -> Backbone:
+    """Five convolutions: enough for the demo and for tests, in seconds."""
+    body = nn.Sequential()
+    shapes = {"stem": (16, 2), "layer1": (16, 1), "layer2": (32, 2), "layer3": (64, 2), "layer4": (64, 1)}
+    for name, (width, stride) in shapes.items():
+        body.add_module(name, nn.Sequential(*conv_block(channels, width, stride)))
+        channels = width
+    return Backbone(body, list(shapes))
+
+
+def own(build: Builder | None, example: Tensor) -> Backbone:
+    """A user's module. Its stages are those of its children that give maps."""
+    if build is None:
+        raise InputError("This model has a network of your own: pass its builder, as in load(path, network=build).")
+    body = build().eval()
+    names, stages = {module: name for name, module in body.named_children()}, []
+
+    def note(module: nn.Module, inputs: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and output.ndim == 4 and next(module.parameters(), None) is not None:
+            stages.append(names[module])
+
+    hooks = [module.register_forward_hook(note) for module in names]
+    with torch.no_grad():
+        body(example)
+    for hook in hooks:
+        hook.remove()
+    return Backbone(body, five_stages(stages[-5:]))

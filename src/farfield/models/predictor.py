@@ -1,0 +1,65 @@
+"""What is scored and deployed: one network, or the mean of several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from farfield.functional.forms import Blend
+from farfield.functional.fourier import apply_blend
+from farfield.models.network import Network, Output
+
+STYLE_STAGE = 2
+
+
+@dataclass(frozen=True)
+class Reading:
+    probabilities: Tensor
+    features: Tensor  # (N, width), of the first network
+    style: Tensor  # (N, 3 × channels): see `amplitude_bands`
+
+
+class Predictor(nn.Module):
+    def __init__(self, networks: Sequence[Network]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+
+    @property
+    def first(self) -> Network:
+        return cast(Network, self.networks[0])
+
+    def forward(self, images: Tensor) -> Tensor:
+        return _mean_probabilities([network(images) for network in self.networks])
+
+    @torch.no_grad()
+    def read(self, images: Tensor) -> Reading:
+        """Probabilities with what reports and warnings need besides, on the CPU."""
+        images = images.to(self.first.mean.device)
+        output, early = self.look(images)
+        outputs = [output, *(network(images) for network in list(self.networks)[1:])]
+        style = amplitude_bands(early) if early.ndim == 4 else early[:, :0]
+        return Reading(*(each.float().cpu() for each in (_mean_probabilities(outputs), output.features, style)))
+
+    def look(self, images: Tensor) -> tuple[Output, Tensor]:
+        """The first network's output and its early maps, for which the input stands in if there are none."""
+        stage = min(STYLE_STAGE, len(self.first.backbone.stages) - 1)
+        with self.first.watching(*([stage] if stage >= 0 else [])) as stages:
+            output = self.first(images)
+        return output, stages.get(stage, images)
+
+
+def _mean_probabilities(outputs: list[Output]) -> Tensor:
+    return torch.stack([output.logits.float().contiguous().softmax(1) for output in outputs]).mean(0)
+
+
+def amplitude_bands(maps: Tensor) -> Tensor:
+    """Each channel's mean amplitude at zero, low and high frequencies, on a root scale."""
+    _, _, height, width = maps.shape
+    radius = torch.hypot(torch.fft.fftfreq(height)[:, None], torch.fft.rfftfreq(width))
+    bands = torch.stack([radius == 0, (radius > 0) & (radius <= 0.25), radius > 0.25]).flatten(1).float()
+    bands = (bands / bands.sum(1, keepdim=True).clamp_min(1)).to(maps.device)
+    amplitude = apply_blend(maps, Blend())[1].permute(0, 2, 3, 1).flatten(1, 2)
+    with torch.autocast(maps.device.type, enabled=False):
+        return (bands @ amplitude / (height * width)).sqrt().flatten(1)
