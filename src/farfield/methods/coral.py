@@ -1,0 +1,30 @@
+import itertools
+
+import torch
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from farfield.methods.base import Method, Step
+
+
+class CORAL(Method):
+    """Departures, as is usual for several sources: means are matched too, squared differences are averaged
+    over their entries (with no factor of a quarter), and the penalty is the mean over pairs of sources."""
+
+    idea = "Penalize differences of feature mean and covariance between sources"
+    citation = "Sun and Saenko, Deep CORAL: Correlation Alignment for Deep Domain Adaptation, ECCV Workshops 2016"
+    needs_domains = True
+
+    class Settings(Method.Settings):
+        weight: NonNegativeFloat = Field(1, description="Weight of the penalty")
+
+    def penalty(self, context: Step) -> Tensor | float:
+        features, domains = context.output.features.float(), context.batch.domains
+        with torch.autocast(features.device.type, enabled=False):
+            parts = [features[domains == domain] for domain in domains.unique()]
+            moments = [(part.mean(0), part.T.cov()) for part in parts if len(part) > 1]
+            distances = [
+                (mean - other_mean).square().mean() + (covariance - other_covariance).square().mean()
+                for (mean, covariance), (other_mean, other_covariance) in itertools.combinations(moments, 2)
+            ]
+        return self.settings.weight * sum(distances) / max(1, len(distances))

@@ -1,0 +1,26 @@
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from farfield.functional.statistics import ramp, reverse_gradient
+from farfield.methods.base import Method, Setup, Step
+from farfield.methods.parts import discriminator
+
+
+class DANN(Method):
+    """Departure: the discriminator tells the sources apart, since no target data is at hand."""
+
+    idea = "Train the features to fool a discriminator of domains"
+    citation = "Ganin et al., Domain-Adversarial Training of Neural Networks, JMLR 2016"
+    needs_domains = True
+
+    class Settings(Method.Settings):
+        weight: NonNegativeFloat = Field(1, description="The strength that the reversed gradient rises to")
+        hidden: PositiveInt = Field(1024, description="Width of the discriminator")
+
+    def setup(self, context: Setup) -> None:
+        self.discriminator = discriminator(context.network.width, self.settings.hidden, context.domains)
+
+    def penalty(self, context: Step) -> Tensor:
+        features = reverse_gradient(context.output.features, self.settings.weight * ramp(context.progress))
+        return F.cross_entropy(self.discriminator(features), context.batch.domains)

@@ -1,0 +1,44 @@
+"""The feature-norm network, alone and as two peers."""
+
+from pydantic import Field, NonNegativeFloat
+from torch import Tensor
+
+from farfield.functional import feature_norm_loss, mimicry_loss
+from farfield.methods.base import Method, Step
+
+
+class FNN(Method):
+    """Departure: the paper names no head; this has the bottleneck of Xu et al. (ICCV 2019), whose loss it uses."""
+
+    idea = "Push each sample's feature norm up, a step at a time"
+    citation = "Rahman, Fookes and Sridharan, Deep Domain Generalization with Feature-norm Network"
+    head = "bottleneck"
+    claims = ("push the feature norm",)
+
+    class Settings(Method.Settings):
+        gamma: NonNegativeFloat = Field(0.05, description="Weight of the loss")
+        delta_r: NonNegativeFloat = Field(1, description="The step in norm")
+
+    def penalty(self, context: Step) -> Tensor:
+        return feature_norm_loss(context.output.features, gamma=self.settings.gamma, delta_r=self.settings.delta_r)
+
+
+class CFNN(FNN):
+    """The paper does not say which network predicts: this keeps the better one on source validation."""
+
+    idea = "Two feature-norm networks that mimic each other; the better one predicts"
+    networks = 2
+    cost = 2.0
+
+    class Settings(FNN.Settings):
+        mimicry: NonNegativeFloat = Field(1, description="Weight of the KL divergence from the peer")
+
+    def penalty(self, context: Step) -> Tensor:
+        mimicry = sum(mimicry_loss(context.output.logits, peer.logits) for peer in context.peers)
+        return super().penalty(context) + self.settings.mimicry * mimicry
+
+
+class CFNNMean(CFNN):
+    name = "cfnn-mean"
+    idea = "CFNN that predicts with the mean of both networks, at twice the cost"
+    saves_all_networks = True

@@ -1,0 +1,1 @@
+"""The one loop; checkpoints; device, precision and ranks behind one seam."""

@@ -1,0 +1,102 @@
+"""Where a run computes: the device, its precision, and the other ranks under torchrun."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from farfield.core.errors import InputError
+
+Item = TypeVar("Item")
+Module = TypeVar("Module", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def writes(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def best_precision(self) -> str:
+        """bfloat16 where the hardware has it. It needs no loss scaling, and emulating it is slow."""
+        if self.where.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        else:
+            native = self.where.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return "bfloat16" if native else "float32"
+
+    def autocast(self, precision: str) -> torch.autocast:
+        return torch.autocast(self.where.type, dtype=torch.bfloat16, enabled=precision == "bfloat16")
+
+    def place(self, module: Module) -> Module:
+        layout: dict[str, Any] = {} if self.where.type == "mps" else {"memory_format": torch.channels_last}
+        return module.to(self.where, **layout)
+
+    def wait(self) -> None:
+        if self.where.type != "cpu":
+            torch.accelerator.synchronize()
+
+    def parallel(self, module: nn.Module) -> nn.Module:
+        if self.ranks == 1:
+            return module
+        return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False, find_unused_parameters=True)
+
+    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+        return items[self.rank :: self.ranks]
+
+    def gather(self, items: list[Item]) -> list[Item]:
+        """Every rank's items, on every rank."""
+        if self.ranks == 1:
+            return items
+        parts: list[Any] = [None] * self.ranks
+        dist.all_gather_object(parts, items)
+        return [item for part in parts for item in part]
+
+    def average_batch_norm(self, module: nn.Module) -> None:
+        """Each rank has seen only its share of the batches."""
+        for name, buffer in module.named_buffers() if self.ranks > 1 else ():
+            if name.endswith(("running_mean", "running_var")):
+                dist.all_reduce(buffer)
+                buffer /= self.ranks
+
+
+def choose_device(name: str = "auto") -> Device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, present in available.items() if present)
+    kind, _, index = name.partition(":")
+    if not available.get(kind) or (index and not (index.isdigit() and int(index) < torch.cuda.device_count())):
+        present = ", ".join(kind for kind, present in available.items() if present)
+        raise InputError(f"The device '{name}' is not available here: choose auto or {present}.")
+    return Device(torch.device(name))
+
+
+def join_ranks(device: Device) -> Device:
+    """Under torchrun, this process's place among the others."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        return device
+    where = torch.device("cpu")
+    if device.where.type == "cuda":
+        where = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(where)
+    if not dist.is_initialized():
+        dist.init_process_group("nccl" if where.type == "cuda" else "gloo")
+    return Device(where, dist.get_rank(), dist.get_world_size())
+
+
+def leave_ranks() -> int:
+    """Close the group, if there is one, and return the rank that this process had."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return 0
+    rank = dist.get_rank()
+    dist.destroy_process_group()
+    return rank

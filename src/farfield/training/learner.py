@@ -1,0 +1,74 @@
+"""All trained parts in one module whose `forward` is the loss, so that DistributedDataParallel wraps it once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from torch import Tensor, nn
+
+from farfield.core.random import seeded, stream
+from farfield.data.batches import Batch
+from farfield.methods.base import Incoming, Method, Setup, Step
+from farfield.models.network import Network
+
+
+@dataclass(frozen=True)
+class MethodChoice:
+    kind: type[Method]
+    settings: dict[str, Any]
+
+
+class Member(nn.Module):
+    """One network with its own instance of each method."""
+
+    def __init__(self, setup: Setup, choices: Sequence[MethodChoice], seed: int) -> None:
+        super().__init__()
+        self.network, self.saved_layers = setup.network, setup.saved_layers
+        self.methods = [choice.kind(choice.kind.Settings(**choice.settings)) for choice in choices]
+        self.parts = nn.ModuleDict({f"method-{method.name}": method for method in self.methods})
+        self.reseed(seed, "setup")
+        for method in self.methods:
+            with seeded(seed, "setup", method.name):
+                method.setup(setup)
+
+    def reseed(self, *keys: int | str) -> None:
+        for method in self.methods:  # in place, because attached layers hold the same generator
+            method.random.bit_generator.state = stream(*keys, method.name).bit_generator.state
+
+    def in_charge_of(self, hook: str) -> Method:
+        return next((method for method in self.methods if method.overrides(hook)), self.methods[0])
+
+
+class Learner(nn.Module):
+    def __init__(self, members: Sequence[Member], task_loss: nn.Module) -> None:
+        super().__init__()
+        self.members, self.parts, self.task_loss = list(members), nn.ModuleList(members), task_loss
+
+    @property
+    def competes_from(self) -> float:
+        return max(method.competes_from for method in self.members[0].methods)
+
+    @property
+    def predicts_together(self) -> bool:
+        return any(method.saves_all_networks for method in self.members[0].methods)
+
+    @property
+    def networks(self) -> list[Network]:
+        return [member.network for member in self.members]
+
+    def forward(self, batch: Batch, progress: float) -> Tensor:
+        passes = []
+        for member in self.members:
+            own = batch
+            for method in member.methods:
+                own = method.transform(Incoming(own, progress))
+            with member.network.watching() as stages:
+                passes.append((own, member.network(own.images), stages))
+        loss: Tensor | float = 0.0
+        for member, (own, output, stages) in zip(self.members, passes, strict=True):
+            peers = [other for _, other, _ in passes if other is not output]
+            step = Step(member.network, own, progress, output, stages, peers, self.task_loss)
+            loss = (
+                loss + member.in_charge_of("loss").loss(step) + sum(method.penalty(step) for method in member.methods)
+            )
+        return cast(Tensor, loss)

@@ -1,0 +1,162 @@
+"""The one training loop. It never asks which method or task it runs, and it never sees a held-out sample."""
+
+import functools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from farfield.core.console import progress, say
+from farfield.core.errors import RunError
+from farfield.core.random import seeded
+from farfield.core.settings import Settings
+from farfield.data.batches import Batch
+from farfield.data.splits import Sources
+from farfield.methods.base import Moment
+from farfield.models.network import Network
+from farfield.models.predictor import Predictor
+from farfield.tasks.base import Outcome, Task, feature_norms
+from farfield.training.checkpoint import Standing, load_checkpoint, save_checkpoint
+from farfield.training.device import Device
+from farfield.training.feed import Feed
+from farfield.training.learner import Learner, Member
+from farfield.training.schedule import Schedule, learning_rate, make_optimizer
+from farfield.training.selection import Validation, chosen
+
+
+@dataclass
+class Trainer:
+    learner: Learner
+    task: Task
+    sources: Sources
+    schedule: Schedule
+    settings: Settings
+    seed: int
+    device: Device
+
+    def __post_init__(self) -> None:
+        self.device.place(self.learner).train()
+        self.optimizer = make_optimizer(self.learner, self.settings.optimizer)
+        self.feed = Feed(self.task, self.sources.train, self.settings, self.seed, self.device)
+        # A method may ask for the validation loss of the very network that is scored next.
+        self._assess = functools.lru_cache(len(self.learner.members))(self._assess_anew)
+        self.metric = self.task.selection_metric(self.sources.train, self.settings.train)
+        self.by_score = self.settings.train.select == "best" and len(self.sources.val) >= self.task.least_validation
+
+    @property
+    def selection_rule(self) -> str:
+        if self.by_score:
+            return f"the best {self.metric} on source validation"
+        return "the last step" + (
+            ", as the validation data is too small" if self.settings.train.select == "best" else ""
+        )
+
+    def fit(self, checkpoint: Path, title: str, log: Callable[[Validation], None]) -> Standing:
+        standing = load_checkpoint(checkpoint, self.learner, self.optimizer)
+        if standing.step:
+            say(f"{title}: resuming after step {standing.step}.")
+        loss_of = self.device.parallel(self.learner)
+        remaining = range(standing.step, self.schedule.steps)
+        saved_at = time.monotonic()
+        for batch in progress(self.feed.batches(remaining), title, len(remaining)):
+            with seeded(self.seed, "step", standing.step, self.device.rank):
+                self._call_hooks("before_step", standing.step)
+                standing.loss_sum = self.take_step(loss_of, batch, standing.step) + standing.loss_sum
+                standing.step += 1
+                self._call_hooks("after_step", standing.step)
+
+                validating = standing.step in self.schedule.validation_steps
+                overdue = time.monotonic() - saved_at > 60 * self.settings.run.checkpoint_minutes
+                if validating or overdue:
+                    self._stop_if_diverged(standing, checkpoint)
+                if validating:
+                    self._validate(standing)
+                    log(standing.history[-1])
+            if validating or overdue:
+                standing.seconds += time.monotonic() - saved_at
+                saved_at = time.monotonic()
+                if self.device.writes:
+                    save_checkpoint(checkpoint, self.learner, self.optimizer, standing)
+        return standing
+
+    def take_step(self, loss_of: torch.nn.Module, batch: Batch, step: int) -> torch.Tensor:
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["factor"] * learning_rate(self.settings.optimizer, step, self.schedule.steps)
+        for member in self.learner.members:
+            member.reseed(self.seed, "step", step, self.device.rank)
+        with self.device.autocast(self.settings.train.precision):
+            loss = loss_of(batch, step / self.schedule.steps)
+        # Ranks average their gradients, and their shares of the batch may differ by one.
+        (loss * (len(batch.labels) * self.device.ranks / self.settings.train.batch_size)).backward()
+        if self.settings.optimizer.clip:
+            for member in self.learner.members:
+                torch.nn.utils.clip_grad_norm_(member.parameters(), self.settings.optimizer.clip)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach().float()
+
+    def _call_hooks(self, hook: str, step: int) -> None:
+        for member in self.learner.members:
+            for method in member.methods:
+                if method.overrides(hook):
+                    with torch.no_grad(), self.device.autocast(self.settings.train.precision):
+                        getattr(method, hook)(self._moment(member, hook, step))
+
+    def _moment(self, member: Member, hook: str, step: int) -> Moment:
+        member.reseed(self.seed, hook, step)  # the same on every rank, so that all decide alike
+        return Moment(
+            network=member.network,
+            step=step,
+            steps=self.schedule.steps,
+            steps_per_epoch=self.schedule.steps_per_epoch,
+            competes_from=self.learner.competes_from,
+            batches=lambda count: self.feed.batches(range(count), whole=True),
+            validation_loss=lambda: float(np.mean([each.loss for each in self._assess(step, member.network)] or [0])),
+        )
+
+    def _assess_anew(self, step: int, *networks: Network) -> list[Outcome]:
+        predictor, entries = Predictor(networks).eval(), self.device.share(self.sources.val)
+        with self.device.autocast(self.settings.train.precision):
+            outcomes = list(self.task.assess(predictor, entries, thorough=False, slices=self.settings.train.val_slices))
+        predictor.train()
+        return self.device.gather(outcomes)
+
+    def _contenders(self, step: int) -> list[Network | None]:
+        with torch.no_grad(), seeded(self.seed, "contender", step), self.device.autocast(self.settings.train.precision):
+            members = self.learner.members
+            return [each.in_charge_of("contender").contender(self._moment(each, "contender", step)) for each in members]
+
+    def _validate(self, standing: Standing) -> None:
+        step, steps = standing.step, self.schedule.steps
+        self.device.average_batch_norm(self.learner)
+        self._call_hooks("before_validation", step)
+        contenders = [network for network in self._contenders(step) if network is not None]
+        competes = step == steps or (bool(contenders) and step / steps > self.learner.competes_from)
+        networks = contenders or self.learner.networks  # the curve goes on while nothing competes
+        teams = [networks] if self.learner.predicts_together else [[network] for network in networks]
+        score, outcomes, team = max((self._score(step, team) for team in teams), key=lambda result: result[0] or 0)
+
+        since = step - (standing.history[-1].step if standing.history else 0)
+        loss, standing.loss_sum = standing.loss_sum.item() / since, torch.zeros(())
+        norms = feature_norms(outcomes)
+        standing.history.append(
+            Validation(step=step, train_loss=loss, score=score, feature_norms=norms, competes=competes)
+        )
+        if chosen(standing.history, by_score=self.by_score) is standing.history[-1]:
+            standing.best = {key: value.cpu().clone() for key, value in Predictor(team).state_dict().items()}
+
+    def _score(self, step: int, team: list[Network]) -> tuple[float | None, list[Outcome], list[Network]]:
+        outcomes = self._assess(step, *team)
+        return self.task.summarize(outcomes)[self.metric][0] if outcomes else None, outcomes, team
+
+    def _stop_if_diverged(self, standing: Standing, checkpoint: Path) -> None:
+        total = sum((each.detach().sum() for each in self.learner.parameters()), standing.loss_sum)
+        if not total.isfinite():
+            kept = f"The last good checkpoint is {checkpoint}." if checkpoint.exists() else "No checkpoint was good."
+            raise RunError(
+                f"The loss or the weights turned NaN or infinite by step {standing.step}. {kept} Try a new --out "
+                f"with --set optimizer.lr={self.settings.optimizer.lr / 10:g} or --set optimizer.clip=5."
+            )

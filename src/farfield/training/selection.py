@@ -1,0 +1,19 @@
+"""Choosing a checkpoint on source validation, as a pure function of the logged validations."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+
+class Validation(BaseModel):
+    step: int
+    train_loss: float  # the mean since the validation before
+    score: float | None  # None without validation data
+    feature_norms: dict[str, float]
+    competes: bool
+
+
+def chosen(history: Sequence[Validation], *, by_score: bool) -> Validation | None:
+    """The best of those that compete, and of equals the latest. Without `by_score`, simply the latest."""
+    competing = [validation for validation in history if validation.competes]
+    return max(competing, key=lambda each: ((each.score or 0) * by_score, each.step), default=None)
