@@ -1,0 +1,170 @@
+"""The commands. Each is a thin call to the function of the same name, and imports torch only when it runs."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import farfield
+from farfield.cli import options as flag
+from farfield.cli.options import parse_settings, parse_sweep, with_training_flags
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"farfield {farfield.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Train image models that keep working at a site they have never seen."""
+
+
+@app.command()
+def demo(out: flag.Out = Path("runs/demo"), device: flag.Device = "auto") -> None:
+    """Compare four methods on built-in drawings."""
+    print(farfield.demo(out=out, device=device))
+
+
+@app.command()
+def inspect(data: flag.Data, as_json: flag.AsJson = False, settings: flag.Set = None) -> None:
+    """Show what a data set holds, and what is wrong with it."""
+    from farfield.cli import printing
+
+    found = farfield.inspect(data, settings=parse_settings(settings))
+    print(printing.as_json(found) if as_json else printing.inspection(found))
+
+
+@app.command()
+@with_training_flags
+def benchmark(
+    data: flag.Data,
+    out: flag.Out,
+    methods: Annotated[str, Option(help="Names or .py files, between commas. Combine with +.")] = "erm,tafcal",
+    seeds: Annotated[int, Option(help="3 means the seeds 0, 1 and 2.")] = 1,
+    targets: flag.Targets = None,
+    sweep: Annotated[str | None, Option(metavar="NAME=A,B", help="Run each value of a setting.")] = None,
+    category_shift: flag.CategoryShift = None,
+    baseline: flag.Baseline = None,
+    ray: flag.Ray = None,
+    share: flag.Share = None,
+    **options: Any,
+) -> None:
+    """Hold out each domain in turn, and compare methods."""
+    plan: dict[str, Any] = {
+        "methods": methods,
+        "seeds": seeds,
+        "targets": targets,
+        "category_shift": category_shift or 0,
+    }
+    report = farfield.benchmark(
+        data, out=out, sweep=parse_sweep(sweep), baseline=baseline, ray=ray, share=share, **plan, **options
+    )
+    print(report or "No run is finished yet.")
+
+
+@app.command()
+@with_training_flags
+def train(
+    data: flag.Data,
+    out: flag.Out,
+    method: Annotated[str, Option(help="A name or a .py file. Combine with +.")] = "tafcal",
+    seed: Annotated[int, Option(help="Decides the split, the batches and the initial weights.")] = 0,
+    target: flag.Target = None,
+    **options: Any,
+) -> None:
+    """Train one model; without --target, on all domains."""
+    from farfield.cli import printing
+    from farfield.training.device import leave_ranks
+
+    model = farfield.train(data, out=out, method=method, seed=seed, target=target, **options)
+    if leave_ranks() == 0:
+        print(printing.trained(model))
+
+
+@app.command()
+def evaluate(
+    model: flag.ModelFolder,
+    data: flag.Data,
+    target: Annotated[str | None, Option(help="The domains to score, between commas; by default all.")] = None,
+    as_json: flag.AsJson = False,
+    settings: flag.Set = None,
+    skip_bad: flag.SkipBad = False,
+    device: flag.Device = "auto",
+) -> None:
+    """Score a model on labelled data."""
+    from farfield.cli import printing
+
+    scores = farfield.evaluate(
+        model, data, target=target, settings=parse_settings(settings), skip_bad=skip_bad, device=device
+    )
+    print(printing.as_json(scores) if as_json else printing.evaluation(scores))
+
+
+@app.command()
+def predict(
+    model: flag.ModelFolder,
+    paths: Annotated[list[Path], Argument(help="Files, folders (searched at any depth) or a manifest.")],
+    out: Annotated[Path, Option(help="predictions.csv, or a folder for masks.")],
+    device: flag.Device = "auto",
+) -> None:
+    """Classify pictures, or segment pictures and scans."""
+    farfield.predict(model, paths, out=out, device=device)
+    print(f"Predictions: {out}")
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, Argument(help="A benchmark's --out folder.")], baseline: flag.Baseline = None
+) -> None:
+    """Write a benchmark's tables and report.html again."""
+    print(farfield.write_report(folder, baseline=baseline))
+
+
+@app.command()
+@with_training_flags
+def reproduce(
+    name: Annotated[str | None, Argument(help="A recipe; without one, they are listed.")] = None,
+    data: Annotated[Path | None, Option(help="The recipe's data set.")] = None,
+    out: Annotated[Path | None, Option(help="The folder for the results; by default runs/NAME.")] = None,
+    methods: Annotated[str | None, Option(help="The rows to run, which may include other methods.")] = None,
+    seeds: Annotated[int | None, Option(help="By default the paper's number.")] = None,
+    targets: flag.Targets = None,
+    category_shift: flag.CategoryShift = None,
+    baseline: flag.Baseline = None,
+    ray: flag.Ray = None,
+    share: flag.Share = None,
+    **options: Any,
+) -> None:
+    """Rerun an experiment of the TAF-Cal or FNN paper."""
+    from farfield.cli import printing
+
+    if name is None:
+        print(printing.recipes(farfield.list_recipes()))
+        return
+    plan: dict[str, Any] = {"methods": methods, "seeds": seeds, "targets": targets, "category_shift": category_shift}
+    report = farfield.reproduce(
+        name, data=data, out=out or Path("runs", name), baseline=baseline, ray=ray, share=share, **plan, **options
+    )
+    print(report or "No run is finished yet.")
+
+
+@app.command()
+def export(model: flag.ModelFolder, out: Annotated[Path, Option(help="model.onnx")]) -> None:
+    """Write a model as ONNX, checked in onnxruntime."""
+    difference = farfield.export(model, out=out)
+    print(f"Exported: {out} (onnxruntime agrees with PyTorch to {difference:.1e} in probability)")
+
+
+@app.command()
+def methods(as_json: flag.AsJson = False) -> None:
+    """List the methods, with tasks, settings and citations."""
+    from farfield.cli import printing
+
+    print((printing.as_json if as_json else printing.methods)(farfield.list_methods()))

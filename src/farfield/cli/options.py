@@ -1,0 +1,90 @@
+"""The flags that several commands share."""
+
+import functools
+import inspect
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from farfield.core.errors import InputError
+
+Data = Annotated[Path, Argument(help="A folder of domains, a CSV manifest or Parquet.", show_default=False)]
+ModelFolder = Annotated[Path, Argument(help="A model folder, such as runs/a/model.", show_default=False)]
+Out = Annotated[Path, Option(help="The folder for the results. The same command again continues there.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1 or mps.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="A setting, such as tafcal.tau=0.3. Repeatable.")
+]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without unreadable files.")]
+Target = Annotated[str | None, Option(help="The domain to hold out; A,B for two together.")]
+Targets = Annotated[
+    list[str] | None, Option("--target", help="A domain to hold out; A,B for two together. Repeatable.")
+]
+CategoryShift = Annotated[int | None, Option(min=0, help="Also run with so many classes left in one source only.")]
+Baseline = Annotated[str | None, Option(help="The method that the others are compared with; by default erm.")]
+Ray = Annotated[str | None, Option(metavar="local|ADDRESS", help="Send the runs to Ray.")]
+Share = Annotated[str | None, Option(metavar="K/N", help="Take every N-th run. A Slurm job array sets this itself.")]
+
+
+def _training_flags(
+    preset: Annotated[str | None, Option(help="quick (on a CPU), standard (on a GPU), frozen, or a paper's.")] = None,
+    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Settings in a file.")] = None,
+    settings: Set = None,
+    backbone: Annotated[str | None, Option(help="A timm name, alexnet, tiny, or a transformers model.")] = None,
+    weights: Annotated[str | None, Option(metavar="NAME|FILE|none", help="Pretrained weights.")] = None,
+    size: Annotated[int | None, Option(help="The input's side in pixels.")] = None,
+    batch_size: Annotated[int | None, Option(help="Samples of a step.")] = None,
+    epochs: Annotated[int | None, Option(help="Length of a run.")] = None,
+    steps: Annotated[int | None, Option(help="Length of a run, in place of epochs.")] = None,
+    sources: Annotated[str | None, Option(metavar="A,B", help="Train on these domains only.")] = None,
+    skip_bad: SkipBad = False,
+    device: Device = "auto",
+) -> None:
+    """Only its signature is used."""
+
+
+def with_training_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the shared flags in place of the command's `**options`, and hand them over as the API takes them."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        command(
+            **arguments | {"settings": parse_settings(arguments["settings"]), "skip_bad": arguments["skip_bad"] or None}
+        )
+
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    parameters = [*own, *inspect.signature(_training_flags).parameters.values()]
+    vars(wrapper)["__signature__"] = inspect.Signature(parameters)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def parse_settings(assignments: list[str] | None) -> dict[str, Any]:
+    return {name: _value(text) for name, text in (_split(each, "--set tafcal.tau=0.3") for each in assignments or ())}
+
+
+def parse_sweep(assignment: str | None) -> dict[str, list[Any]] | None:
+    if assignment is None:
+        return None
+    name, texts = _split(assignment, "--sweep tafcal.tau=0.3,0.5")
+    as_list = _value(f"[{texts}]")
+    return {name: as_list if isinstance(as_list, list) else [_value(text.strip()) for text in texts.split(",")]}
+
+
+def _split(assignment: str, example: str) -> tuple[str, str]:
+    name, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"'{assignment}' has no value: write it as in {example}.")
+    return name.strip(), text.strip()
+
+
+def _value(text: str) -> Any:
+    """As in TOML, except that words need no quotes. `none` stays a word, which a setting may take to mean nothing."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        return text

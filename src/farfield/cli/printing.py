@@ -1,0 +1,79 @@
+"""Results as text for standard output."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from farfield.report.formats import plain, wrapped
+from farfield.report.tables import Table
+from farfield.study.records import RESULT_FILE, RunResult
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, indent=1, default=str)
+
+
+def _table(title: str, header: list[str], rows: list[list[Any]], text_columns: int = 1) -> str:
+    return plain(Table("", title, header, [list(map(str, row)) for row in rows], text_columns=text_columns))
+
+
+def inspection(found: dict[str, Any]) -> str:
+    counts = found["counts"]
+    names = list(next(iter(counts.values()), {}))
+    rows = [[name, *(row[name] for row in counts.values())] for name in names]
+    rows.append(["all samples", *(found["domains"][domain] for domain in counts)])
+    title = f"Layout: {found['layout']}. Task: {found['task']}. Readable samples: {found['samples']:,}."
+    title += "".join(f" In {split}: {count:,}." for split, count in found["splits"].items())
+    first = "Class" if found["task"] == "classification" else "Mask value"
+    remarks = [f"Problem: {each}" for each in found["problems"]] + [f"Note: {each}" for each in found["warnings"]]
+    return "\n".join([_table(title, [first, *counts], rows), "", *(remarks or ["No problems found."])])
+
+
+def evaluation(scores: dict[str, Any]) -> str:
+    metrics = [name for name in scores if name not in ("n", "undefined", "domains")]
+
+    def cell(figures: dict[str, Any], metric: str) -> str:
+        undefined = f" ({figures['undefined'][metric]} undefined)" if metric in figures["undefined"] else ""
+        return ("–" if figures[metric] is None else f"{figures[metric]:.4f}") + undefined
+
+    parts = [*scores["domains"].items(), *([("together", scores)] if len(scores["domains"]) > 1 else [])]
+    return _table(
+        "Scores",
+        ["Domain", "n", *metrics],
+        [[name, each["n"], *(cell(each, m) for m in metrics)] for name, each in parts],
+    )
+
+
+def trained(model: Path) -> str:
+    result = RunResult.read(model.parent / RESULT_FILE)
+    names = {"val": "source validation", "test": f"held out ({result.spec.target_name})"}
+    rows = [[names[each.split], each.metric, f"{each.value:.4f}", each.n] for each in result.scores if not each.domain]
+    title = f"{result.spec.method}: kept step {result.chosen_step} ({result.selection})"
+    return f"{_table(title, ['Data', 'Metric', 'Value', 'n'], rows, 2)}\n\nModel: {model}"
+
+
+def methods(listed: list[dict[str, Any]]) -> str:
+    rows = [
+        [
+            each["name"],
+            ", ".join(each["tasks"]),
+            "yes" if each["needs_domains"] else "no",
+            f"{each['cost']:.1f}×",
+            each["idea"],
+        ]
+        for each in listed
+    ]
+    lines = [_table("Methods; combine them with +", ["Name", "Tasks", "Needs domains", "Cost", "Idea"], rows, 5), ""]
+    for each in listed:
+        settings = ", ".join(f"{name}={field['default']}" for name, field in each["settings"].items())
+        lines.append(wrapped(f"{each['name']}: {each['citation'] or 'no citation'}. Settings: {settings or 'none'}."))
+    return "\n".join(lines)
+
+
+def recipes(listed: dict[str, str]) -> str:
+    return _table(
+        "Recipes: farfield reproduce NAME --data DATA --out DIR",
+        ["Name", "Experiment"],
+        [[*each] for each in listed.items()],
+        2,
+    )

@@ -1,0 +1,128 @@
+"""Figures of what the models see and get wrong, from what each run stored."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from safetensors import safe_open
+from sklearn.manifold import TSNE
+
+from farfield.core.files import read_csv
+from farfield.core.names import natural_order
+from farfield.report.panels import Figure, Panel, colour, legend, panel
+from farfield.report.summary import Row, Summary
+from farfield.study.records import VIEWS_FILE, RunResult
+from farfield.tasks.classification import CONFUSION_FILE
+
+MOST_NAMED_CLASSES = 20
+SHOWN_MAPS = 4
+
+
+def model_figures(summary: Summary) -> list[Figure]:
+    # One row of each method is enough to look at, and t-SNE takes a second for each.
+    rows = list({row.method: row for row in reversed(summary.rows)}.values())
+    rows.sort(key=summary.rows.index)
+    first_runs = {row.label: next(iter(row.runs.values())) for row in rows}
+    overlays = [
+        Panel(f"{row.label}, {target}", file.read_bytes())
+        for row in rows
+        for target in summary.targets
+        for run in row.at(target)[:1]
+        for file in sorted((summary.folder / run.spec.folder).glob("overlay-*.png"))
+    ]
+    classifies = summary.study.task == "classification"
+    return [
+        Figure(
+            "Confusion matrices",
+            "Held-out samples of all sites and seeds, as percent of each true class.",
+            [panel(row.label, partial(_confusion, summary, row), (3.8, 3.4)) for row in rows if classifies],
+        ),
+        Figure(
+            "Overlays",
+            "Each site's worst, middle and best case. Yellow is found, red is false and blue is missed.",
+            overlays,
+        ),
+        Figure(
+            "Features (t-SNE)",
+            "Dots are source validation samples and crosses are held out. Distances between clusters mean little.",
+            [
+                panel(f"{label}, {run.spec.target_name} held out", partial(_embedding, summary, run), (3.8, 3.2))
+                for label, run in first_runs.items()
+            ],
+        ),
+        Figure(
+            "Amplitude and phase",
+            "A held-out input and some of its early feature maps, rebuilt from each half of their Fourier transform. "
+            "The phase keeps the content.",
+            _amplitude_and_phase(summary, next(iter(first_runs.values()))),
+            wide=True,
+        ),
+    ]
+
+
+def _views(summary: Summary, run: RunResult) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    with safe_open(summary.folder / run.spec.folder / VIEWS_FILE, "numpy") as file:
+        return {name: file.get_tensor(name) for name in list(file.keys())}, file.metadata()
+
+
+def _confusion(summary: Summary, row: Row, axes: Axes) -> None:
+    counts: Counter[tuple[str, str]] = Counter()
+    for run in row.runs.values():
+        header, *lines = read_csv(summary.folder / run.spec.folder / CONFUSION_FILE)
+        counts.update({(line[0], said): int(n) for line in lines for said, n in zip(header[1:], line[1:], strict=True)})
+    names = natural_order(true for true, _ in counts)
+    matrix = np.array([[counts[true, said] for said in names] for true in names])
+    shares = 100 * matrix / matrix.sum(1, keepdims=True).clip(1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(names) <= MOST_NAMED_CLASSES:
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+        axes.set_yticks(range(len(names)), names)
+    for (true, said), share in np.ndenumerate(shares) if len(names) <= MOST_NAMED_CLASSES / 2 else ():
+        axes.text(
+            said, true, f"{share:.0f}", ha="center", va="center", fontsize=7, color="white" if share > 55 else "black"
+        )
+
+
+def _embedding(summary: Summary, run: RunResult, axes: Axes) -> None:
+    arrays, metadata = _views(summary, run)
+    features = np.nan_to_num(arrays["features"].astype(np.float32))
+    domains, labels = (np.array(metadata[key].split("\n")) for key in ("domains", "labels"))
+    groups = labels if labels[0] else domains
+    points = np.zeros((len(features), 2))
+    if len(features) > 3 and np.ptp(features, axis=0).any():
+        points = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=400, random_state=0).fit_transform(features)
+    held_out, names = np.isin(domains, run.spec.target), natural_order(groups.tolist())
+    for number, name in enumerate(names):
+        axes.plot(*points[(groups == name) & ~held_out].T, "o", markersize=3, color=colour(number), label=name)
+        axes.plot(*points[(groups == name) & held_out].T, "x", markersize=4, color=colour(number))
+    axes.set_axis_off()
+    if len(names) <= MOST_NAMED_CLASSES:
+        legend(axes, columns=4, above=True)
+
+
+def _amplitude_and_phase(summary: Summary, run: RunResult) -> list[Panel]:
+    arrays, _ = _views(summary, run)
+    if "maps" not in arrays:
+        return []
+    maps, image = arrays["maps"][:SHOWN_MAPS], arrays["image"]
+    spectrum = np.fft.fft2(maps)
+    versions = {
+        "feature map": maps,
+        "amplitude only": np.fft.fftshift(np.fft.ifft2(abs(spectrum)).real, axes=(1, 2)),
+        "phase only": np.fft.ifft2(spectrum / abs(spectrum).clip(1e-12)).real,
+    }
+    is_picture = len(image) == 3 and image.min() >= 0 and image.max() <= 1
+
+    def draw(axes: Axes) -> None:
+        axes.set_axis_off()
+        shown = axes.inset_axes((0, 0.25, 0.26, 0.5), xticks=[], yticks=[], title="input")
+        shown.imshow(image.transpose(1, 2, 0) if is_picture else np.rot90(image[0]), cmap="gray")
+        for line, (name, version) in enumerate(versions.items()):
+            for column, each in enumerate(version):
+                cell = axes.inset_axes((0.34 + 0.165 * column, 0.67 - 0.335 * line, 0.16, 0.32), xticks=[], yticks=[])
+                cell.imshow(each if is_picture else np.rot90(each), cmap="magma", vmax=np.percentile(each, 99))
+                cell.set_ylabel("" if column else name, fontsize=8)
+
+    return [panel("", draw, (7.5, 3.8))]

@@ -1,0 +1,56 @@
+"""One small plot as a PNG. A figure is several of them, so that a narrow page can stack them."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+
+STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+DOTS_PER_INCH = 130
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    png: bytes
+
+    @property
+    def uri(self) -> str:
+        return "data:image/png;base64," + base64.b64encode(self.png).decode()
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    caption: str
+    panels: list[Panel]
+    wide: bool = False
+
+
+def panel(title: str, draw: Callable[[Axes], None], size: tuple[float, float] = (4.2, 3.2)) -> Panel:
+    content = io.BytesIO()
+    with (
+        matplotlib.rc_context(STYLE),
+        warnings.catch_warnings(action="ignore"),
+    ):  # a name may have no glyphs in the font
+        canvas = Canvas(size)
+        draw(canvas.subplots())
+        canvas.savefig(content, format="png", dpi=DOTS_PER_INCH, bbox_inches="tight")
+    return Panel(title, content.getvalue())
+
+
+def colour(number: int) -> tuple[float, float, float, float]:
+    return matplotlib.colormaps["tab20"]((2 * number + number // 10) % 20)
+
+
+def legend(axes: Axes, columns: int = 2, *, above: bool = False) -> None:
+    """Outside the plot. Labels are passed outright, as matplotlib would drop one that begins with an underscore."""
+    lines = [line for line in axes.get_lines() if not str(line.get_label()).startswith("_child")]
+    labels = [str(line.get_label()) for line in lines]
+    side, height = ("lower center", 1) if above else ("upper center", -0.18)
+    axes.legend(lines, labels, loc=side, bbox_to_anchor=(0.5, height), ncols=columns, frameon=False, fontsize=8)

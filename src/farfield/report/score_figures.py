@@ -1,0 +1,109 @@
+"""Figures of the scores and of the course of training."""
+
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from farfield.report.panels import Figure, colour, legend, panel
+from farfield.report.summary import Row, Summary, Sweep
+
+
+def score_figures(summary: Summary) -> list[Figure]:
+    compared = [row for row in summary.rows if summary.difference(row, summary.reference(row), summary.targets)]
+    tall = (6, 0.9 + 0.3 * len(summary.rows))
+    return [
+        Figure(
+            "Scores by site",
+            "Each dot is a held-out set, as the mean over seeds.",
+            [panel("", partial(_sites, summary), tall)],
+            wide=True,
+        ),
+        Figure(
+            f"Differences from {summary.baseline}",
+            "Black: the mean over the held-out sets, with its 95% interval if there are several seeds.",
+            [panel("", partial(_differences, summary, compared), tall)] if compared else [],
+            wide=True,
+        ),
+        Figure(
+            "Sweeps",
+            "Means over held-out sets and seeds. The ring marks the value with the best mean source validation.",
+            [panel(each.rows[0].method, partial(_sweep, summary, each)) for each in summary.sweeps],
+        ),
+        Figure(
+            "Learning curves",
+            "Source validation during training, for the first seed. A dot marks the checkpoint that was kept.",
+            [panel(f"{target} held out", partial(_curves, summary, target)) for target in summary.targets],
+        ),
+        Figure(
+            "Feature norms by domain",
+            "The mean norm of what the classifier receives. FNN's loss is constant by design; its effect shows here.",
+            [
+                panel(f"{target} held out", partial(_norms, summary, target), (4.2, tall[1]))
+                for target in summary.targets
+            ],
+        ),
+    ]
+
+
+def _one_line_a_row(axes: Axes, rows: list[Row], label: str) -> None:
+    axes.set_yticks(range(len(rows)), [row.label for row in rows])
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=label)
+    axes.grid(axis="y", color="0.9")
+    legend(axes, columns=4, above=True)
+
+
+def _sites(summary: Summary, axes: Axes) -> None:
+    for number, target in enumerate(summary.targets):
+        means = [summary.mean(row, [target]) * summary.unit for row in summary.rows]
+        axes.plot(means, range(len(means)), "o", color=colour(number), label=target)
+    _one_line_a_row(axes, summary.rows, f"held-out {summary.metric_name}")
+
+
+def _differences(summary: Summary, rows: list[Row], axes: Axes) -> None:
+    axes.axvline(0, color="0.6", linewidth=1)
+    for number, target in enumerate(summary.targets):
+        found = [summary.difference(row, summary.reference(row), [target]) for row in rows]
+        means = [each.mean * summary.unit if each else np.nan for each in found]
+        axes.plot(means, range(len(rows)), "o", color=colour(number), markersize=4, label=target)
+    for place, row in enumerate(rows):
+        if difference := summary.difference(row, summary.reference(row), summary.targets):
+            axes.plot(difference.mean * summary.unit, place, "kD", markersize=5)
+            if difference.interval:
+                axes.plot(np.multiply(difference.interval, summary.unit), [place, place], "k|-")
+    _one_line_a_row(axes, rows, f"difference in {summary.metric_name}")
+
+
+def _sweep(summary: Summary, sweep: Sweep, axes: Axes) -> None:
+    picked = sweep.pick(summary.targets)
+    for number, (split, name) in enumerate({"val": "source validation", "test": "held out"}.items()):
+        means = [summary.mean(row, summary.targets, split) * summary.unit for row in sweep.rows]
+        axes.plot(means, "o-", color=colour(number), label=name)
+        if picked and split == "val":
+            place = sweep.rows.index(picked)
+            axes.plot(place, means[place], "ko", markersize=13, fillstyle="none")
+    axes.set_xticks(range(len(sweep.rows)), [row.conditions[sweep.setting] for row in sweep.rows])
+    axes.set(xlabel=sweep.setting, ylabel=summary.metric_name)
+    legend(axes)
+
+
+def _curves(summary: Summary, target: str, axes: Axes) -> None:
+    for number, row in enumerate(summary.rows):
+        for run in row.at(target)[:1]:
+            steps = [each.step for each in run.history]
+            values = [np.nan if each.score is None else each.score * summary.unit for each in run.history]
+            kept = [steps.index(run.chosen_step)]
+            axes.plot(steps, values, "o-", markevery=kept, linewidth=1.2, color=colour(number), label=row.label)
+    axes.set(xlabel="step", ylabel=summary.metric_name)
+    legend(axes)
+
+
+def _norms(summary: Summary, target: str, axes: Axes) -> None:
+    runs = [run for row in summary.rows for run in row.at(target)]
+    for number, domain in enumerate(sorted({domain for run in runs for domain in run.feature_norms})):
+        norms = [
+            np.mean([run.feature_norms.get(domain, np.nan) for run in row.at(target)] or np.nan) for row in summary.rows
+        ]
+        marker = "X" if domain in runs[0].spec.target else "o"
+        axes.plot(norms, range(len(norms)), marker, color=colour(number), label=domain)
+    _one_line_a_row(axes, summary.rows, "feature norm (a cross is held out)")

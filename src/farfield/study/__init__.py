@@ -1,0 +1,1 @@
+"""Settings to a list of runs; running them here or on Ray; collecting results."""

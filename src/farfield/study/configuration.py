@@ -1,0 +1,128 @@
+"""From defaults, a preset and a request to the full settings of a run."""
+
+import json
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from importlib.resources import files
+from types import NoneType
+from typing import Any, Self, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from farfield.core.errors import InputError, unknown
+from farfield.core.settings import SECTIONS, DataSettings, Section, Settings, TaskName
+from farfield.methods import registry
+from farfield.methods.base import Method
+from farfield.models.weights import resolve_weights
+from farfield.study.options import Request, flatten, overlay
+from farfield.training.device import Device
+
+Kind = TypeVar("Kind", bound=Section)
+# timm's "a1" weights hardly move at the papers' SGD rates.
+FOR_A1_WEIGHTS = {"optimizer.name": "adamw", "optimizer.lr": 5e-4, "optimizer.head_lr_factor": 1}
+
+
+class Resolved(BaseModel):
+    """Settings as they are stored: every value, and what of that was asked for."""
+
+    preset: str
+    asked_preset: str | None
+    recipe: dict[str, Any] = {}
+    given: dict[str, Any]
+    values: dict[str, Any]
+
+    def settings(self) -> Settings:
+        sections = _by_section(self.values)
+        return Settings(**{name: sections.pop(name) for name in SECTIONS}, methods=sections)
+
+    def joined(self, other: Self) -> Self:
+        return other.model_copy(update={"given": self.given | other.given, "values": self.values | other.values})
+
+
+def packaged_tables(folder: str) -> dict[str, dict[str, Any]]:
+    tables = (each for each in (files("farfield") / folder).iterdir() if each.name.endswith(".toml"))
+    return dict(sorted((each.name.removesuffix(".toml"), tomllib.loads(each.read_text("utf-8"))) for each in tables))
+
+
+def data_settings(given: Mapping[str, Any], *, alone: bool = False) -> DataSettings:
+    """Those that are needed before the task, and so the preset, is known. If `alone`, no others may be given."""
+    for key in given if alone else ():
+        if not key.startswith("data."):
+            raise unknown("setting", key, _names({"data": DataSettings}))
+    return _validated(DataSettings, "data", _by_section(given).get("data", {}))
+
+
+def resolve(
+    request: Request, task: TaskName, methods: Iterable[type[Method]], device: Device, stored: Resolved | None = None
+) -> Resolved:
+    """Where `stored` was resolved from the same preset, its values stand in for today's defaults."""
+    kinds = SECTIONS | {method.name: method.Settings for method in methods}
+    for key in request.given:
+        section = key.partition(".")[0]
+        if section not in kinds and section in registry.known_names():
+            kinds[section] = registry.find(section).Settings
+        if section not in kinds or "." not in key:
+            raise unknown("setting", key, _names(kinds))
+
+    same_preset = stored is not None and request.preset in (stored.asked_preset, stored.preset)
+    usual = "quick" if device.where.type == "cpu" else "standard"
+    preset = stored.preset if stored and same_preset else request.preset or usual
+    base = overlay(_preset_values(preset, task), request.recipe)
+    if stored and same_preset:
+        base |= {key: value for key, value in stored.values.items() if key not in stored.given and key[:4] != "run."}
+    values = overlay(base, request.given)
+
+    values["model.weights"] = resolve_weights(str(values["model.backbone"]), str(values.get("model.weights") or "auto"))
+    chose_optimizer = not request.given.keys().isdisjoint(FOR_A1_WEIGHTS)
+    if ".a1_in1k" in values["model.weights"] and values.get("optimizer.name") == "sgd" and not chose_optimizer:
+        values |= FOR_A1_WEIGHTS
+    if values.get("train.precision", "auto") == "auto":
+        values["train.precision"] = device.best_precision
+    if values.get("train.steps"):
+        values["train.epochs"] = None
+
+    sections = _by_section(values)
+    checked = {
+        name: _validated(kind, name, sections.get(name, {})).model_dump(mode="json") for name, kind in kinds.items()
+    }
+    given = json.loads(json.dumps(request.given, default=str))
+    return Resolved(
+        preset=preset, asked_preset=request.preset, recipe=request.recipe, given=given, values=flatten(checked)
+    )
+
+
+def _preset_values(name: str, task: TaskName) -> dict[str, Any]:
+    presets = packaged_tables("presets")
+    if name not in presets:
+        raise unknown("preset", name, presets)
+    if task not in presets[name]:
+        fitting = ", ".join(each for each, preset in presets.items() if task in preset)
+        raise InputError(f"The preset '{name}' is not for {task}: choose from {fitting}.")
+    return flatten(presets[name][task])
+
+
+def _by_section(values: Mapping[str, Any]) -> dict[str, Any]:
+    sections: dict[str, dict[str, Any]] = defaultdict(dict)
+    for key, value in values.items():
+        section, _, name = key.partition(".")
+        sections[section][name] = value
+    return sections
+
+
+def _names(kinds: Mapping[str, type[Section]]) -> list[str]:
+    return [f"{section}.{name}" for section, kind in kinds.items() for name in kind.model_fields]
+
+
+def _validated(kind: type[Kind], section: str, values: dict[str, Any]) -> Kind:
+    for name in values.keys() - kind.model_fields.keys():
+        raise unknown("setting", f"{section}.{name}", _names({section: kind}))
+    # TOML and the command line have no null, so an optional setting takes the word.
+    optional = {name for name, field in kind.model_fields.items() if NoneType in get_args(field.annotation)}
+    try:
+        return kind(**{name: None if value == "none" and name in optional else value for name, value in values.items()})
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = str(fault["loc"][0]) if fault["loc"] else ""
+        remedy = fault["msg"].replace("Input should", "it should").replace("List should", "it should")
+        raise InputError(f"The setting {section}.{name} cannot be {values.get(name)!r}: {remedy}.") from error

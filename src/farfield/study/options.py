@@ -1,0 +1,109 @@
+"""The options that all training commands share, gathered under dotted names."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+from farfield.core.errors import InputError, unknown
+from farfield.data.files import read_text
+from farfield.models.backbones import Builder
+from farfield.models.network import OWN_BACKBONE
+
+PathLike = str | os.PathLike[str]
+Names = str | Sequence[str]
+SHORTHANDS = {
+    "backbone": "model.backbone",
+    "weights": "model.weights",
+    "size": "model.size",
+    "batch_size": "train.batch_size",
+    "epochs": "train.epochs",
+    "steps": "train.steps",
+    "skip_bad": "data.skip_bad",
+}
+
+
+class Options(TypedDict, total=False):
+    """As the flags of the same names; `settings` is `--set`. Later wins: preset, config, settings, the others."""
+
+    preset: str | None
+    config: PathLike | None
+    settings: Mapping[str, Any] | None
+    backbone: str | None
+    weights: PathLike | None
+    size: int | None
+    batch_size: int | None
+    epochs: int | None
+    steps: int | None
+    skip_bad: bool | None
+    sources: Names | None
+    device: str | None
+    network: Builder | None  # builds a backbone of your own
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked for, as opposed to what defaults filled in."""
+
+    preset: str | None = None
+    given: dict[str, Any] = field(default_factory=dict)
+    sources: tuple[str, ...] = ()
+    device: str = "auto"
+    builder: Builder | None = None
+    recipe: dict[str, Any] = field(default_factory=dict)  # lies between the preset and `given`
+
+    @classmethod
+    def of(cls, options: Options) -> Self:
+        for name in options.keys() - Options.__annotations__.keys():
+            raise unknown("option", name, Options.__annotations__)
+        config = options.get("config")
+        given = flatten(_read_config(Path(config))) if config else {}
+        config_preset = given.pop("preset", None)
+        values: dict[str, Any] = dict(options)
+        flags = {key: values[name] for name, key in SHORTHANDS.items() if values.get(name) is not None}
+        flags = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in flags.items()}
+        if options.get("network"):
+            flags["model.backbone"] = OWN_BACKBONE
+        for layer in (flatten(options.get("settings") or {}), flags):
+            given = overlay(given, layer)
+        if given.get("train.epochs") and given.get("train.steps"):
+            raise InputError("Both epochs and steps are set: give one of --epochs and --steps.")
+        preset = options.get("preset") or config_preset
+        sources = split_names(options.get("sources"))
+        return cls(preset and str(preset), given, sources, options.get("device") or "auto", options.get("network"))
+
+
+def overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`over` wins, and also takes away what only made sense beside the value that it replaces."""
+    values = dict(base)
+    if over.get("train.epochs"):
+        values.pop("train.steps", None)
+    if over.get("train.steps"):
+        values.pop("train.epochs", None)
+    if "model.backbone" in base and over.get("model.backbone", base["model.backbone"]) != base["model.backbone"]:
+        values.pop("model.weights", None)
+    return values | dict(over)
+
+
+def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in tables.items():
+        inner = {f"{name}.{key}": each for key, each in flatten(value).items()} if isinstance(value, Mapping) else None
+        flat |= {name: value} if inner is None else inner
+    return flat
+
+
+def split_names(names: Names | None) -> tuple[str, ...]:
+    parts = names.split(",") if isinstance(names, str) else names or ()
+    return tuple(dict.fromkeys(part.strip() for part in parts if part.strip()))
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"The settings file {path} does not exist: check the path given to --config.")
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML ({error}): write lines such as tafcal.tau = 0.3.") from error

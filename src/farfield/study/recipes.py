@@ -1,0 +1,160 @@
+"""The papers' experiments. Each is a TOML file in `recipes/`, with the paper's settings and published figures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from farfield.core.errors import InputError, abridge, unknown
+from farfield.core.names import fold, squeeze
+from farfield.data.dataset import Dataset
+from farfield.methods.registry import combine
+from farfield.study.configuration import Resolved, packaged_tables
+from farfield.study.options import Names, Request, flatten, split_names
+from farfield.study.plan import Arm, with_category_shift, with_sweep
+from farfield.study.records import Published, PublishedRow
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Benchmark(Table):
+    """A public data set."""
+
+    name: str
+    domains: dict[str, list[str]]  # with their other usual spellings
+    samples: int
+    classes: int = 0
+    modalities: tuple[str, ...] = ()
+    subfolder: str = ""  # of the download, which alone the paper uses
+    where: str
+    layout: str
+
+    @property
+    def how_to_get(self) -> str:
+        return f"get {self.name} from {self.where}, and lay it out as {self.layout}"
+
+    def spellings_in(self, dataset: Dataset) -> dict[str, str]:
+        """From every spelling of a domain, squeezed, to the data's own."""
+        own = {squeeze(domain): domain for domain in dataset.domains}
+        found = {}
+        for name, others in self.domains.items():
+            keys = [squeeze(each) for each in (name, *others)]
+            if present := next((own[key] for key in keys if key in own), None):
+                found |= dict.fromkeys(keys, present)
+        return found
+
+    def is_in(self, dataset: Dataset) -> bool:
+        return len(set(self.spellings_in(dataset).values())) == len(self.domains)
+
+
+class Variant(Table):
+    method: str = ""  # empty for a group, which applies to every row
+    name: str = ""
+    settings: dict[str, Any] = {}
+    reuses: bool = False  # the weights of the method's plain row
+    optional: bool = False  # only when --methods names it
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        return {self.name: ""} if self.name else {}
+
+
+class Figures(Table):
+    method: str
+    conditions: dict[str, str] = {}
+    scores: list[float] = []  # in the order of the targets
+    mean: float | None = None
+
+
+class Recipe(Table):
+    title: str
+    source: str
+    data: Benchmark
+    preset: str
+    seeds: int
+    rows: list[Variant]
+    targets: list[str] = []  # by default each domain
+    settings: dict[str, Any] = {}  # on top of the preset, and dropped with it
+    protocol: dict[str, Any] = {}  # kept under any preset
+    groups: list[Variant] = []
+    sweep: dict[str, list[Any]] = {}
+    shifted_classes: int = 0
+    published: list[Figures]
+    departures: list[str] = []
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        recipes = packaged_tables("recipes")
+        if name not in recipes:
+            raise unknown("recipe", name, recipes)
+        return cls(**recipes[name] | {"data": packaged_tables("recipes/data")[recipes[name]["data"]]})
+
+    def data_folder(self, path: Path | None) -> Path:
+        if path is None or not path.exists():
+            raise InputError(f"{f'{path} does not exist' if path else 'Give --data'}: {self.data.how_to_get}.")
+        return path / self.data.subfolder if (path / self.data.subfolder).is_dir() else path
+
+    def request(self, asked: Request) -> Request:
+        own_preset = asked.preset in (None, self.preset)
+        layer = (flatten(self.settings) if own_preset else {}) | flatten(self.protocol)
+        return Request(**vars(asked) | {"preset": asked.preset or self.preset, "recipe": layer})
+
+    def arms(self, asked: Request, methods: Sequence[str], dataset: Dataset, shifted_classes: int | None) -> list[Arm]:
+        rows = [row for row in self.rows if (row.method in methods if methods else not row.optional)]
+        rows += [Variant(method=name) for name in methods if name not in {row.method for row in rows}]
+        arms = [
+            Arm(combine(r.method), r.conditions, flatten(r.settings), reuses={} if r.reuses else None) for r in rows
+        ]
+        # Groups differ in their backbone, so one that the user chose takes the place of them all.
+        if self.groups and "model.backbone" not in asked.given and asked.preset in (None, self.preset):
+            arms = [arm.under(group.conditions, flatten(group.settings)) for group in self.groups for arm in arms]
+        swept = {name.partition(".")[0] for key in self.sweep for name in key.split("+")}
+        if any(method.name in swept for arm in arms for method in arm.combination.methods):
+            arms = with_sweep(arms, self.sweep)
+        return with_category_shift(arms, self._shift_for(dataset) if shifted_classes is None else shifted_classes)
+
+    def _shift_for(self, dataset: Dataset) -> int:
+        """The paper's share of the classes, and at least two."""
+        classes = len({fold(sample.label or "") for sample in dataset.samples})
+        return self.shifted_classes and max(2, round(self.shifted_classes * classes / self.data.classes))
+
+    def held_out(self, dataset: Dataset, targets: Sequence[Names]) -> list[list[str]]:
+        if not targets and not self.data.is_in(dataset):
+            raise InputError(
+                f"The data has the domains {abridge(dataset.domains)}, not {', '.join(self.data.domains)}: "
+                f"{self.data.how_to_get}; or give --target to run the recipe on other data."
+            )
+        spellings = self.data.spellings_in(dataset)
+        sets = targets or self.targets or list(self.data.domains)
+        return [[spellings.get(squeeze(name), name) for name in split_names(each)] for each in sets]
+
+    def beside_paper(self, dataset: Dataset, ours: Resolved, papers: Resolved, seeds: int) -> Published:
+        differences = [
+            f"{key} is {value} here, and {papers.values[key]} in the paper's recipe."
+            for key, value in ours.values.items()
+            if value != papers.values.get(key, value) and not key.startswith("run.")
+        ]
+        if seeds != self.seeds:
+            differences.append(f"The number of seeds is {seeds} here, and {self.seeds} in the paper.")
+        if not self.data.is_in(dataset):
+            differences.insert(0, f"The data is not {self.data.name}, so no published figure applies.")
+            return Published(source=self.source, targets=[], rows=[], differences=differences + self.departures)
+        if len(dataset.samples) != self.data.samples:
+            differences.append(
+                f"The data has {len(dataset.samples):,} samples; {self.data.name} has {self.data.samples:,}."
+            )
+        if dataset.modalities != self.data.modalities:
+            differences.append(
+                f"The scans are {' and '.join(dataset.modalities)} here, not {' and '.join(self.data.modalities)}."
+            )
+        targets = ["+".join(d for d in dataset.domains if d in each) for each in self.held_out(dataset, [])]
+        unit = 1 if self.data.modalities else 100  # the papers print Dice as a fraction, and accuracy in percent
+        rows = []
+        for each in self.published:
+            scores = {"": each.mean} if each.mean else dict(zip(targets, each.scores, strict=True))
+            scores = {target: score / unit for target, score in scores.items()}
+            rows.append(PublishedRow(method=each.method, conditions=each.conditions, scores=scores))
+        return Published(source=self.source, targets=targets, rows=rows, differences=differences + self.departures)
