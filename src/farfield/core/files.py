@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import filelock
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from farfield.core.errors import InputError
 
@@ -106,8 +106,6 @@ def cache_folder() -> Path:
 
 class Record(BaseModel):
     """A JSON file that later releases must keep opening."""
-
-    model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format_version: Literal[1] = 1
 

@@ -1,7 +1,6 @@
 """Pretrained weights: from the Hugging Face Hub, from torchvision or from a file."""
 
 import functools
-import pickle
 import re
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ import timm
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -117,15 +115,7 @@ def _read_file(path: Path) -> dict[str, Tensor]:
         state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
         state = state.get("state_dict", state)
         return {_timm_key(key.removeprefix("module.")): value for key, value in state.items()}
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        OSError,
-        EOFError,
-        AttributeError,
-        KeyError,
-    ) as error:
+    except Exception as error:  # unpickling a file of another kind can raise nearly anything
         raise InputError(f"{path} does not hold weights: give a state dict as .safetensors or .pth.") from error
 
 

@@ -77,8 +77,6 @@ def resolve(
     chose_optimizer = not request.given.keys().isdisjoint(FOR_A1_WEIGHTS)
     if ".a1_in1k" in values["model.weights"] and values.get("optimizer.name") == "sgd" and not chose_optimizer:
         values |= FOR_A1_WEIGHTS
-    if values.get("train.precision", "auto") == "auto":
-        values["train.precision"] = device.best_precision
     if values.get("train.steps"):
         values["train.epochs"] = None
 
@@ -86,6 +84,8 @@ def resolve(
     checked = {
         name: _validated(kind, name, sections.get(name, {})).model_dump(mode="json") for name, kind in kinds.items()
     }
+    if checked["train"]["precision"] == "auto":
+        checked["train"]["precision"] = device.best_precision(checked["model"]["size"])
     given = json.loads(json.dumps(request.given, default=str))
     return Resolved(
         preset=preset, asked_preset=request.preset, recipe=request.recipe, given=given, values=flatten(checked)

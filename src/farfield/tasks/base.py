@@ -1,14 +1,15 @@
 """What the loop and the commands may ask of a task."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import torch
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 from torch import Tensor, nn
 
 from farfield.core.errors import InputError
@@ -62,7 +63,7 @@ class Score(BaseModel):
     split: str
     domain: str  # empty for the split as a whole
     metric: str
-    value: float
+    value: Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]  # JSON has no NaN
     n: int
 
 

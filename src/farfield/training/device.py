@@ -11,6 +11,8 @@ from torch import nn
 
 from farfield.core.errors import InputError
 
+# On a CPU, oneDNN gives wrong bfloat16 gradients for a strided convolution of a 1×1 map, which tiny inputs reach.
+LEAST_BFLOAT16_SIZE = 64
 Item = TypeVar("Item")
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -25,13 +27,12 @@ class Device:
     def writes(self) -> bool:
         return self.rank == 0
 
-    @property
-    def best_precision(self) -> str:
+    def best_precision(self, size: int) -> str:
         """bfloat16 where the hardware has it. It needs no loss scaling, and emulating it is slow."""
         if self.where.type == "cuda":
             native = torch.cuda.is_bf16_supported(including_emulation=False)
         else:
-            native = self.where.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+            native = self.where.type == "cpu" and size >= LEAST_BFLOAT16_SIZE and torch.cpu._is_avx512_bf16_supported()
         return "bfloat16" if native else "float32"
 
     def autocast(self, precision: str) -> torch.autocast:

@@ -35,7 +35,9 @@ class Feed:
         for images, labels, domains, draws in map_ahead(lambda step: self._read(step, rows), steps, self.workers):
             where = self.device.where
             batch = Batch(as_input(images, where), *(each.to(where, non_blocking=True) for each in (labels, domains)))
-            yield self.task.augment(batch, draws, self.settings.augment)
+            with self.device.autocast("float32"):  # a method may ask for batches from within mixed precision
+                batch = self.task.augment(batch, draws, self.settings.augment)
+            yield batch
 
     def _read(self, step: int, rows: list[int]) -> list[Any]:
         indices = self.plan.indices(step)

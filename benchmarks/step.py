@@ -1,0 +1,67 @@
+"""A training step of each method beside ERM's, on ResNet-18.
+
+python benchmarks/step.py --methods erm,tafcal --size 224 --batch-size 32
+
+TAF-Cal is timed at its dearest: it mixes and calibrates in every step.
+"""
+
+import argparse
+from functools import partial
+
+import torch
+from timing import DEVICE, side_by_side
+
+from farfield.core.settings import ModelSettings, OptimizerSettings
+from farfield.data.batches import Batch
+from farfield.methods.base import Moment, Setup
+from farfield.methods.registry import combine
+from farfield.models.network import Network, describe
+from farfield.training.device import Device
+from farfield.training.learner import Learner, Member, MethodChoice
+from farfield.training.schedule import make_optimizer
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--methods", default="erm,tafcal")
+parser.add_argument("--size", type=int, default=224)
+parser.add_argument("--batch-size", type=int, default=32)
+parser.add_argument("--rounds", type=int, default=10)
+arguments = parser.parse_args()
+device, count = Device(DEVICE), arguments.batch_size
+precision = device.best_precision(arguments.size)
+images, rows = torch.rand(count, 3, arguments.size, arguments.size, device=DEVICE), torch.arange(count, device=DEVICE)
+
+
+def build(name):
+    kinds = combine(name).methods
+    task = kinds[0].tasks[0]
+    model = ModelSettings(
+        backbone="resnet18" if task == "classification" else "unet", size=arguments.size, widths=[16, 32, 64]
+    )
+    architecture = describe(model, task, channels=3, classes=7, head=kinds[0].head or "linear", standardized=False)
+    always = {"p_mix": 1, "p_cal": 1}
+    choices = [MethodChoice(kind, {key: 1 for key in always if key in kind.Settings.model_fields}) for kind in kinds]
+    members = [
+        Member(Setup(Network(architecture), torch.ones(3, 7), 100), choices, 0) for _ in range(kinds[0].networks)
+    ]
+    learner = device.place(Learner(members, torch.nn.CrossEntropyLoss()))
+    labels = rows % 7 if task == "classification" else (7 * images[:, 0]).long()
+    return partial(step, learner, make_optimizer(learner, OptimizerSettings()), Batch(images, labels, rows % 3))
+
+
+def step(learner, optimizer, batch):
+    with device.autocast(precision):
+        loss = learner(batch, 0.9)
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    for member in learner.members:
+        for method in member.methods:
+            moment = Moment(member.network, 90, 100, 100, 0, None, None)
+            method.after_step(moment)
+            method.before_validation(moment)  # gives TAF-Cal its prototype
+
+
+times = side_by_side({name: build(name) for name in arguments.methods.split(",")}, arguments.rounds)
+print(f"A step of {count} at {arguments.size} pixels, on {DEVICE} in {precision}")
+for name, milliseconds in times.items():
+    print(f"  {name:12}{milliseconds:8.0f} ms{milliseconds / times['erm']:7.2f}×")

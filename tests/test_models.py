@@ -1,0 +1,169 @@
+"""Backbones and weights, the model folder, and the warning for unfamiliar input."""
+
+import json
+import shutil
+import socket
+
+import numpy as np
+import pytest
+import timm
+import torch
+import torchvision
+from made_up import ROOT, TINY, blobs, pixels, random_for, read_json, read_rows, save, weights, with_settings
+from safetensors.torch import save_file
+
+import farfield
+from farfield.core.settings import ModelSettings
+from farfield.models.network import Network, describe
+from farfield.models.weights import load_weights
+
+STORED = ROOT / "tests/stored"
+
+
+def network(backbone, size=32):
+    settings = ModelSettings(backbone=backbone, weights="none", size=size)
+    return Network(
+        describe(settings, "classification", channels=3, classes=2, head="linear", standardized=False)
+    ).eval()
+
+
+def test_a_transformers_resnet_loads_under_timms_names_and_computes_the_same(tmp_path):
+    import transformers
+
+    config = transformers.ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512])
+    theirs, ours, images = (
+        transformers.ResNetForImageClassification(config).eval(),
+        network("resnet18"),
+        torch.rand(2, 3, 32, 32),
+    )
+    save_file(theirs.state_dict(), tmp_path / "model.safetensors")
+    load_weights(ours.backbone, str(tmp_path))
+    expected = theirs.resnet(ours.normalized(images)).pooler_output.flatten(1)
+    torch.testing.assert_close(ours(images).features, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_torchvision_file_loads_and_another_networks_is_refused(tmp_path):
+    theirs, ours = torchvision.models.resnet18(), network("resnet18")
+    torch.save(theirs.state_dict(), tmp_path / "resnet18.pth")
+    load_weights(ours.backbone, str(tmp_path / "resnet18.pth"))
+    assert torch.equal(ours.backbone.body.layer3[1].conv2.weight, theirs.layer3[1].conv2.weight)
+    with pytest.raises(farfield.InputError, match="do not fit the backbone"):
+        load_weights(network("resnet34").backbone, str(tmp_path / "resnet18.pth"))
+    (tmp_path / "junk.pth").write_text("junk")
+    with pytest.raises(farfield.InputError, match="does not hold weights"):
+        load_weights(ours.backbone, str(tmp_path / "junk.pth"))
+
+
+def test_a_timm_transformer_takes_weights_of_another_size(pictures, tmp_path):
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
+    model = farfield.train(
+        pictures, out=tmp_path / "run", backbone="test_vit", weights=tmp_path / "vit.safetensors", **TINY
+    )
+    assert read_json(model / "model.json")["calibration"][0]["after"] == "blocks.2"
+    assert len(farfield.load(model).predict(pictures / "a")) == 16
+
+
+@pytest.fixture(scope="module")
+def small_dinov2(tmp_path_factory):
+    import transformers
+
+    folder = tmp_path_factory.mktemp("dinov2")
+    config = transformers.Dinov2Config(
+        hidden_size=16, num_hidden_layers=4, num_attention_heads=2, image_size=64, patch_size=8
+    )
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
+def test_a_transformers_backbone_trains_and_predicts_without_its_source(small_dinov2, pictures, tmp_path):
+    source = shutil.copytree(small_dinov2, tmp_path / "source")
+    model = farfield.train(pictures, out=tmp_path / "run", backbone=str(source), **TINY)
+    shutil.rmtree(source)
+    assert len(farfield.load(model).predict(pictures / "a")) == 16
+
+
+def test_frozen_features_are_computed_once_and_the_model_predicts_from_pictures(
+    small_dinov2, pictures, tmp_path, monkeypatch
+):
+    options = {
+        "preset": "frozen",
+        "backbone": str(small_dinov2),
+        "size": 32,
+        "steps": 20,
+        "batch_size": 8,
+        "device": "cpu",
+    }
+    options = with_settings(options, {"train.precision": "float32"})
+    model = farfield.train(pictures, out=tmp_path / "first", method="erm", target="c", **options)
+    for row in read_rows(model.parent / "predictions-test.csv")[::8]:
+        (prediction,) = farfield.load(model).predict(pictures / row["path"])
+        assert prediction.probabilities["cat"] == pytest.approx(float(row["cat"]), abs=1e-4)
+    monkeypatch.setattr("farfield.tasks.frozen.FrozenClassification._store", None)
+    farfield.train(pictures, out=tmp_path / "second", method="cfnn+coral+sma", target="a", seed=1, **options)
+    with pytest.raises(farfield.InputError, match="tafcal works inside the backbone"):
+        farfield.train(pictures, out=tmp_path / "third", **options)
+
+
+def test_a_network_of_ones_own_needs_its_builder_again(pictures, tmp_path):
+    def build():
+        return torch.nn.Sequential(*(torch.nn.Conv2d(3, 3, 3) for _ in range(4)))
+
+    model = farfield.train(pictures, out=tmp_path, network=build, **TINY)
+    assert len(farfield.load(model, network=build).predict(pictures / "a")) == 16
+    with pytest.raises(farfield.InputError, match="network=build"):
+        farfield.load(model)
+
+
+def test_cfnn_saves_one_network_and_cfnn_mean_predicts_with_both(pictures, tmp_path):
+    one, both = (farfield.train(pictures, out=tmp_path / name, method=name, **TINY) for name in ("cfnn", "cfnn-mean"))
+    assert len(weights(both)) == 2 * len(weights(one))
+    module, images = farfield.load(both, device="cpu").module, torch.rand(2, 3, 32, 32)
+    first, second = (each(images).logits.softmax(1) for each in module.networks)
+    torch.testing.assert_close(module(images), (first + second) / 2)
+    assert not torch.allclose(first, second)
+
+
+def test_a_prediction_does_not_depend_on_the_rest_of_the_batch(classifier, pictures):
+    model = farfield.load(classifier)
+    together = model.predict(pictures)
+    for prediction in together[::11]:
+        assert model.predict(prediction.path)[0].probabilities == pytest.approx(prediction.probabilities, abs=1e-5)
+
+
+def test_noise_is_unfamiliar_and_source_validation_is_not(classifier, pictures, tmp_path, capsys):
+    model = farfield.load(classifier)
+    validation = [pictures / row["path"] for row in read_rows(classifier.parent / "predictions-val.csv")]
+    assert not any(each.unfamiliar for each in model.predict(validation)) and not capsys.readouterr().err
+    noise = save(tmp_path / "noise.png", random_for(0).integers(256, size=(32, 32, 3), dtype=np.uint8))
+    assert model.predict(noise)[0].unfamiliar and "1 of 1 inputs are unfamiliar" in capsys.readouterr().err
+
+
+def test_stored_models_of_format_1_keep_opening_without_pickle_or_network(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "load", None)
+    monkeypatch.setattr(socket, "socket", None)
+    expected, picture = read_json(STORED / "expected.json"), save(tmp_path / "a.png", pixels("c", 0, 0))
+    (prediction,) = farfield.load(STORED / "benchmark/runs/tafcal/c/seed0/model").predict(picture)
+    assert prediction.probabilities == pytest.approx(expected["probabilities"], abs=1e-4)
+    (prediction,) = farfield.load(STORED / "segmenter").predict(save(tmp_path / "b.png", blobs("new")[0]))
+    assert farfield.metrics.dice(prediction.mask > 0, blobs("new")[1]) == pytest.approx(expected["dice"], abs=0.02)
+
+
+def test_a_stored_benchmark_of_format_1_reports_and_resumes_its_checkpoint(pictures, tmp_path, capsys):
+    folder = shutil.copytree(STORED / "benchmark", tmp_path / "benchmark")
+    assert {row["method"] for row in farfield.write_report(folder).results} == {"tafcal"}
+    options = with_settings(TINY | {"steps": 40}, {"model.backbone": "tiny"})
+    report = farfield.benchmark(pictures, out=folder, methods="tafcal", targets=["c", "b"], **options)
+    assert "resuming after step 32" in capsys.readouterr().err and {row["target"] for row in report.results} == {
+        "b",
+        "c",
+    }
+
+
+def test_a_newer_or_damaged_model_gets_a_message(classifier, tmp_path):
+    folder = shutil.copytree(classifier, tmp_path / "model")
+    (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:999])
+    with pytest.raises(farfield.InputError, match=r"model\.safetensors is damaged"):
+        farfield.load(folder)
+    (folder / "model.json").write_text(json.dumps(read_json(folder / "model.json") | {"format_version": 2}))
+    with pytest.raises(farfield.InputError, match="upgrade Farfield"):
+        farfield.load(folder)

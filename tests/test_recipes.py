@@ -1,0 +1,125 @@
+import itertools
+from pathlib import Path
+
+import pytest
+from made_up import FLOAT32, UNET, read_json, read_rows, weights, write_pictures
+
+import farfield
+from farfield.study.runner import Runner
+
+PACS = ["art_painting", "cartoon", "photo", "sketch"]
+HOME, OFFICE = ["Art", "Clipart", "Product", "Real_World"], ["Amazon", "caltech10", "dslr", "webcam"]
+PAIRS = ["+".join(pair) for pair in itertools.combinations(OFFICE, 2)]
+TAF, FNN = ["erm", "tafcal"], ["erm", "fnn", "cfnn"]
+ABLATION = [*TAF, "aaf", "tfcal", "tfcal training-only", "tfcal random-prototype", "tafcal training-only"]
+STRENGTH = [
+    row
+    for net in ("resnet18", "resnet50")
+    for row in (f"erm {net}", *(f"tfcal {net} tfcal.eta+tfcal.tau={value}" for value in (0.1, 0.3, 0.5, 0.75, 1)))
+]
+STEP = ["erm", *(f"{method} fnn.delta_r+cfnn.delta_r={value}" for method in FNN[1:] for value in (0.5, 1, 1.5))]
+# Domains, rows, held-out sets, seeds and backbones.
+RECIPES = {
+    "tafcal-pacs-resnet18": (PACS, TAF, PACS, 3, {"resnet18"}),
+    "tafcal-pacs-resnet50": (PACS, TAF, PACS, 3, {"resnet50"}),
+    "tafcal-ablation": (PACS, ABLATION, PACS, 3, {"resnet18"}),
+    "tafcal-strength": (PACS, STRENGTH, PACS, 3, {"resnet18", "resnet50"}),
+    "tafcal-layer": (PACS, ["erm", *(f"tafcal tafcal.layer={n}" for n in (1, 2, 3, 4))], PACS, 3, {"resnet18"}),
+    "tafcal-office-home": (HOME, TAF, HOME, 3, {"resnet18"}),
+    "tafcal-wmh": (None, TAF, ["Utrecht", "Amsterdam", "Singapore"], 3, {"unet"}),
+    "fnn-pacs-alexnet": (PACS, FNN, PACS, 5, {"alexnet"}),
+    "fnn-pacs-resnet50": (PACS, FNN, PACS, 5, {"resnet50"}),
+    "fnn-office-caltech": (OFFICE, FNN, OFFICE, 5, {"alexnet"}),
+    "fnn-office-caltech-pairs": (OFFICE, FNN, PAIRS, 5, {"alexnet"}),
+    "fnn-office-home": (HOME, FNN, HOME, 5, {"resnet50"}),
+    "fnn-category-shift": (HOME, [*FNN, *(f"{m} shift=2" for m in FNN)], ["Art", "Real_World"], 5, {"resnet50"}),
+    "fnn-step": (HOME, STEP, ["Art", "Real_World"], 5, {"resnet50"}),
+}
+SMALL = {"backbone": "tiny", "size": 16, "steps": 2, "batch_size": 6, "seeds": 1, "device": "cpu", "settings": FLOAT32}
+
+
+class Planned(Exception):
+    pass
+
+
+@pytest.fixture
+def data_for(tmp_path, scans):
+    return lambda domains: write_pictures(tmp_path / "data", domains, tuple("uvw"), count=2) if domains else scans
+
+
+def planned_jobs(monkeypatch, name, **options):
+    def stop(self, jobs, *rest):
+        raise Planned(jobs)
+
+    with monkeypatch.context() as patch, pytest.raises(Planned) as planned:
+        patch.setattr(Runner, "_announce", stop)
+        farfield.reproduce(name, **options)
+    return planned.value.args[0]
+
+
+def test_these_are_all_the_recipes():
+    assert farfield.list_recipes().keys() == RECIPES.keys()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_recipe_plans_the_papers_runs_and_reaches_its_report(name, data_for, tmp_path, monkeypatch):
+    domains, rows, targets, seeds, backbones = RECIPES[name]
+    data = data_for(domains)
+    jobs = planned_jobs(monkeypatch, name, data=data, out=tmp_path / "plan")
+    specs = [job.record.spec for job in jobs]
+    planned = [(f"{spec.method} {spec.variant}".strip(), spec.target_name, spec.seed) for spec in specs]
+    assert sorted(planned) == sorted(itertools.product(rows, targets, range(seeds)))
+    assert {job.settings.model.backbone for job in jobs} == backbones
+
+    small = SMALL if domains else SMALL | {"backbone": None, "settings": UNET}
+    report = farfield.reproduce(name, data=data, out=tmp_path / "out", targets=targets[0].replace("+", ","), **small)
+    assert {row["method"] for row in report.results} == {row.split()[0] for row in rows}
+    assert "model.size is 16 here" in report.path.read_text("utf-8")
+    assert ("Published" in str(report)) == (name != "tafcal-strength")  # its figures belong to the two ResNets
+
+
+def test_the_published_figure_stands_beside_its_own_row_and_held_out_set(data_for, tmp_path):
+    options = SMALL | {"data": data_for(OFFICE), "targets": "webcam,caltech", "methods": "fnn"}
+    farfield.reproduce("fnn-office-caltech-pairs", out=tmp_path / "out", **options)
+    assert (tmp_path / "out/tables/published.md").read_text("utf-8").count("| 88.4 |") == 1
+
+
+def test_a_recipe_takes_other_methods_beside_their_published_mean(data_for, tmp_path):
+    report = farfield.reproduce(
+        "tafcal-pacs-resnet18", data=data_for(PACS), out=tmp_path / "out", methods="rsc", **SMALL
+    )
+    assert next(line for line in str(report).splitlines() if line.startswith("rsc")).endswith(("85.1", "85.2"))
+
+
+def test_training_only_scores_the_same_weights_without_calibration(data_for, tmp_path):
+    farfield.reproduce("tafcal-ablation", data=data_for(PACS), out=tmp_path, methods="tfcal", targets="art", **SMALL)
+    whole, bare = (
+        weights(tmp_path / f"runs/{row}/art_painting/seed0/model") for row in ("tfcal", "tfcal-training-only")
+    )
+    assert bare == {key: value for key, value in whole.items() if "farfield" not in key} != whole
+
+
+def test_timms_a1_weights_change_the_optimizer(data_for, tmp_path, monkeypatch):
+    options = {"data": data_for(PACS), "out": tmp_path / "out"}
+    for name, optimizer in {None: "sgd", "resnet18.a1_in1k": "adamw"}.items():
+        settings = planned_jobs(monkeypatch, "tafcal-pacs-resnet18", weights=name, **options)[0].settings
+        assert (settings.optimizer.name, settings.model.weights) == (
+            optimizer,
+            f"timm/{name}" if name else "microsoft/resnet-18",
+        )
+
+
+def test_other_data_needs_a_target_and_gets_no_published_figures(data_for, tmp_path):
+    options = SMALL | {"data": data_for(PACS), "out": tmp_path / "out", "methods": "erm"}
+    with pytest.raises(farfield.InputError, match=r"not Art, Clipart.*flwrlabs/office-home"):
+        farfield.reproduce("fnn-category-shift", **options)
+    shown = " ".join(str(farfield.reproduce("fnn-category-shift", targets="sketch", **options)).split())
+    assert "Transfer gain" in shown and "no published figure applies" in shown and "Published" not in shown
+
+
+def test_one_source_is_a_variant(pictures, tmp_path):
+    farfield.benchmark(pictures, out=tmp_path, methods="erm", sources="b", **SMALL)
+    assert {(row["variant"], row["target"]) for row in read_rows(tmp_path / "results.csv")} == {
+        ("sources=b", t) for t in "ac"
+    }
+    assert read_json(Path(tmp_path, "runs/erm-sources=b/a/seed0/model/model.json"))["source_domains"] == ["b"]
