@@ -1,7 +1,7 @@
 """What makes calibration help a U-Net, measured on source validation alone: no held-out domain is read.
 
-Each model is scored on its validation pictures as they are, and on copies with less contrast, which stand in
-for another camera. TAF-Cal's models are scored with and without calibration.
+Each TAF-Cal model is scored with and without calibration: on its validation pictures as they are, and on copies
+with less contrast, which stand in for another camera.
 
 python benchmarks/calibration_on_sources.py DATA --sources A,B --out DIR
 """
@@ -18,13 +18,7 @@ import farfield
 from farfield.core.settings import DataSettings
 from farfield.data.layouts import read_dataset
 
-TRIALS = [
-    ("erm", {"model.normalize": "fixed"}),
-    ("tafcal", {"model.normalize": "fixed"}),
-    ("erm", {"model.normalize": "window"}),
-    ("tafcal", {"model.normalize": "window"}),
-    ("tafcal", {"model.normalize": "window", "tafcal.layer": 1}),
-]
+TRIALS = [{"model.normalize": rule, "tafcal.layer": stage} for stage in (0, 2) for rule in ("fixed", "window")]
 
 
 def mean_dice(model, samples, contrast):
@@ -44,18 +38,18 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
     samples = {sample.name: sample for sample in read_dataset(arguments.data, DataSettings()).samples}
-    print("method, settings, tau: Dice as they are, and at 40% contrast")
-    for number, (method, settings) in enumerate(TRIALS):
+    print("settings, tau: Dice as they are, and at 40% contrast")
+    for number, settings in enumerate(TRIALS):
         out = arguments.out / str(number)
-        options = {"method": method, "preset": "quick", "sources": arguments.sources, "settings": settings}
-        model = farfield.load(farfield.train(arguments.data, out=out, **options))
+        model = farfield.load(
+            farfield.train(arguments.data, out=out, preset="quick", sources=arguments.sources, settings=settings)
+        )
         with (out / "predictions-val.csv").open(encoding="utf-8") as file:
             validation = [samples[row["path"]] for row in csv.DictReader(file)]
-        layers = [module for module in model.module.modules() if isinstance(module, farfield.nn.TAFCal)]
-        for tau in (0.5, 0) if layers else ("-",):
-            for layer in layers:
-                layer.tau = tau
-            print(method, settings, tau, *(mean_dice(model, validation, contrast) for contrast in (1, 0.4)), flush=True)
+        (layer,) = (module for module in model.module.modules() if isinstance(module, farfield.nn.TAFCal))
+        for tau in (0.5, 0):
+            layer.tau = tau
+            print(settings, tau, *(mean_dice(model, validation, contrast) for contrast in (1, 0.4)), flush=True)
 
 
 if __name__ == "__main__":

@@ -113,10 +113,11 @@ def test_columns_under_other_names_are_mapped_and_unused_ones_named(data, clean)
 
 def test_all_bad_rows_are_listed_with_their_numbers(data, cli, tmp_path):
     rows = table(data)
-    rows[1][0], rows[4][1] = "gone.png", ""
+    rows[1][0], rows[4][1], rows[5][1] = "gone.png", "", "dog\0"
     result = cli("train", write_manifest(data, rows=rows, above="Title\n"), "--out", tmp_path / "run")
     assert result.status == 2 and not (tmp_path / "run").exists()
     assert "row 4: gone.png does not exist" in result.err and "row 7: 'label' is empty" in result.err
+    assert "row 8: 'label' holds a line break or control character" in result.err
 
 
 def test_clutter_wrappers_and_link_loops_change_nothing(data, clean):

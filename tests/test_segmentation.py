@@ -24,8 +24,10 @@ from nibabel.orientations import axcodes2ornt, io_orientation, ornt_transform
 from PIL import Image
 
 import farfield
+from farfield.core.settings import DataSettings
 from farfield.data.dataset import Sample
 from farfield.data.decoding import Decoding, decode
+from farfield.data.layouts import read_dataset
 from farfield.data.masks import MaskCoding
 from farfield.functional.losses import IGNORED
 
@@ -106,6 +108,14 @@ def test_a_missing_or_misfit_mask_names_both_files(masked_pictures, tmp_path):
         "b/images/2.png",
     ):
         assert name in str(raised.value)
+
+
+def test_one_persons_eyes_and_a_pattern_make_patients(tmp_path):
+    for name in ("Image_01L", "Image_01R", "Image_02L", "p7_day1"):
+        save(tmp_path / f"a/images/{name}.png", blobs(name)[0])
+        save(tmp_path / f"a/masks/{name}_1stHO.png", blobs(name)[1])
+    samples = read_dataset(tmp_path, DataSettings(group_pattern=r"p\d+")).samples
+    assert [each.group for each in samples] == ["a/Image_01", "a/Image_01", "a/Image_02", "p7"]
 
 
 def reoriented(path, codes):

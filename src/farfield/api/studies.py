@@ -82,8 +82,7 @@ def reproduce(
     arms = recipe.arms(asked, split_names(methods), dataset, category_shift)
     design = Design(recipe.title, arms, recipe.held_out(dataset, _listed(targets)), seeds, baseline)
 
-    stored = runner.stored_study()
-    ours = runner.resolve([arm.combination for arm in arms], stored and stored.provenance.settings)
+    ours = runner.resolve([arm.combination for arm in arms])
     kinds = [kind for arm in arms for kind in arm.combination.methods]
     papers = resolve(recipe.request(Request(given={"train.precision": "float32"})), dataset.task, kinds, runner.device)
     runner.benchmark(replace(design, published=recipe.beside_paper(dataset, ours, papers, seeds)), ray=ray, share=share)

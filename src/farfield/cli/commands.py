@@ -45,7 +45,7 @@ def inspect(data: flag.Data, as_json: flag.AsJson = False, settings: flag.Set = 
 @with_training_flags
 def benchmark(
     data: flag.Data,
-    out: flag.Out,
+    out: Annotated[Path | None, Option(help="The folder for the results; by default runs/<data>-<preset>.")] = None,
     methods: Annotated[str, Option(help="Names or .py files, between commas. Combine with +.")] = "erm,tafcal",
     seeds: Annotated[int, Option(help="3 means the seeds 0, 1 and 2.")] = 1,
     targets: flag.Targets = None,
@@ -57,6 +57,7 @@ def benchmark(
     **options: Any,
 ) -> None:
     """Hold out each domain in turn, and compare methods."""
+    out = out or Path("runs", "-".join(filter(None, [data.resolve().stem, options["preset"]])))
     plan: dict[str, Any] = {
         "methods": methods,
         "seeds": seeds,

@@ -1,5 +1,6 @@
 """The flags that several commands share."""
 
+import contextlib
 import functools
 import inspect
 import tomllib
@@ -71,8 +72,8 @@ def parse_sweep(assignment: str | None) -> dict[str, list[Any]] | None:
     if assignment is None:
         return None
     name, texts = _split(assignment, "--sweep tafcal.tau=0.3,0.5")
-    as_list = _value(f"[{texts}]")
-    return {name: as_list if isinstance(as_list, list) else [_value(text.strip()) for text in texts.split(",")]}
+    values = _value(texts)
+    return {name: values if isinstance(values, list) else [_value(text.strip()) for text in texts.split(",")]}
 
 
 def _split(assignment: str, example: str) -> tuple[str, str]:
@@ -83,8 +84,8 @@ def _split(assignment: str, example: str) -> tuple[str, str]:
 
 
 def _value(text: str) -> Any:
-    """As in TOML, except that words need no quotes. `none` stays a word, which a setting may take to mean nothing."""
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        return text
+    """As in TOML, except that a word needs no quotes and a list of numbers no brackets."""
+    for written in (text, f"[{text}]") if text else ():
+        with contextlib.suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"value = {written}")["value"]
+    return text

@@ -54,7 +54,9 @@ def decode(sample: Sample, decoding: Decoding) -> Decoded:
         image, digest, white = _read_pictures(sample.images, decoding)
     arrays = {"image": np.ascontiguousarray(image)}
     slices, rows, columns, channels = image.shape
-    facts = Facts(digest=digest, shape=(slices, channels, rows, columns), white=white, spacing=grid and grid.spacing)
+    facts = Facts(
+        digest=digest, shape=(slices, channels, rows, columns), white=white, spacing=grid.spacing if grid else None
+    )
     if sample.mask:
         mask = _read_mask(sample.mask, sample.images[0], (rows, columns), grid, notes)
         values = np.unique(mask)

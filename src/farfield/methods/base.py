@@ -33,9 +33,9 @@ class Setup:
 
     def attach(self, stage: int | str, layer: Layer) -> Layer:
         """Run a layer on a stage's (N, C, H, W) maps. Only `nn.TAFCal` acts at prediction; all others train only."""
-        if type(layer) is not TAFCal:
-            self.network.attach(stage, TrainingOnly(layer))
-        elif self.network.attach(stage, layer).tau > 0:
+        is_saved = type(layer) is TAFCal
+        self.network.attach(stage, layer if is_saved else TrainingOnly(layer))
+        if is_saved and isinstance(layer, TAFCal) and layer.tau > 0:
             self.saved_layers[self.network.module_name(stage)] = layer
         return layer
 

@@ -112,7 +112,7 @@ def _download(repository: str) -> Path:
 
 def _read_file(path: Path) -> dict[str, Tensor]:
     try:
-        state = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        state: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
         state = state.get("state_dict", state)
         return {_timm_key(key.removeprefix("module.")): value for key, value in state.items()}
     except Exception as error:  # unpickling a file of another kind can raise nearly anything

@@ -81,6 +81,7 @@ class TAFCal(nn.Module):
             return
         if dist.is_available() and dist.is_initialized():
             totals = torch.cat([self.amplitude_sum.flatten(), self.amplitude_sum.new_tensor([self.samples])])
+            totals = totals.cuda() if dist.get_backend() == "nccl" else totals  # a loaded sum may be on the CPU
             dist.all_reduce(totals)
             self.amplitude_sum, self.samples = totals[:-1].view(self.amplitude_sum.shape), round(totals[-1].item())
         self._publish()

@@ -5,12 +5,13 @@ import io
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
-STYLE = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
 DOTS_PER_INCH = 130
 
 
@@ -52,5 +53,8 @@ def legend(axes: Axes, columns: int = 2, *, above: bool = False) -> None:
     """Outside the plot. Labels are passed outright, as matplotlib would drop one that begins with an underscore."""
     lines = [line for line in axes.get_lines() if not str(line.get_label()).startswith("_child")]
     labels = [str(line.get_label()) for line in lines]
-    side, height = ("lower center", 1) if above else ("upper center", -0.18)
-    axes.legend(lines, labels, loc=side, bbox_to_anchor=(0.5, height), ncols=columns, frameon=False, fontsize=8)
+    place: dict[str, Any] = {
+        "loc": "lower center" if above else "upper center",
+        "bbox_to_anchor": (0.5, 1 if above else -0.18),
+    }
+    axes.legend(lines, labels, ncols=columns, frameon=False, fontsize=8, **place)

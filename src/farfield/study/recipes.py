@@ -1,6 +1,7 @@
 """The papers' experiments. Each is a TOML file in `recipes/`, with the paper's settings and published figures."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,7 +40,7 @@ class Benchmark(Table):
     def spellings_in(self, dataset: Dataset) -> dict[str, str]:
         """From every spelling of a domain, squeezed, to the data's own."""
         own = {squeeze(domain): domain for domain in dataset.domains}
-        found = {}
+        found: dict[str, str] = {}
         for name, others in self.domains.items():
             keys = [squeeze(each) for each in (name, *others)]
             if present := next((own[key] for key in keys if key in own), None):
@@ -90,7 +91,7 @@ class Recipe(Table):
         recipes = packaged_tables("recipes")
         if name not in recipes:
             raise unknown("recipe", name, recipes)
-        return cls(**recipes[name] | {"data": packaged_tables("recipes/data")[recipes[name]["data"]]})
+        return cls.model_validate(recipes[name] | {"data": packaged_tables("recipes/data")[recipes[name]["data"]]})
 
     def data_folder(self, path: Path | None) -> Path:
         if path is None or not path.exists():
@@ -100,7 +101,7 @@ class Recipe(Table):
     def request(self, asked: Request) -> Request:
         own_preset = asked.preset in (None, self.preset)
         layer = (flatten(self.settings) if own_preset else {}) | flatten(self.protocol)
-        return Request(**vars(asked) | {"preset": asked.preset or self.preset, "recipe": layer})
+        return replace(asked, preset=asked.preset or self.preset, recipe=layer)
 
     def arms(self, asked: Request, methods: Sequence[str], dataset: Dataset, shifted_classes: int | None) -> list[Arm]:
         rows = [row for row in self.rows if (row.method in methods if methods else not row.optional)]

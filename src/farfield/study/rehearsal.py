@@ -3,20 +3,21 @@
 import time
 from collections.abc import Sequence
 
-from farfield.core.console import say
 from farfield.core.errors import import_extra
 from farfield.core.random import seeded
+from farfield.data.cache import Entry
 from farfield.data.splits import Sources, held_out
 from farfield.study.job import Data, Job
 from farfield.tasks.base import Task
 from farfield.training.device import Device
+from farfield.training.loop import Trainer
 from farfield.training.schedule import Schedule
 
 PREDICTION_COST = 0.35  # of an input, beside training on it
 
 
-def rehearse(jobs: Sequence[Job], data: Data, device: Device) -> float:
-    """The estimated seconds of all the jobs."""
+def rehearse(jobs: Sequence[Job], data: Data, device: Device) -> tuple[float, list[str]]:
+    """The estimated seconds of all the jobs, and what the user should know about them."""
     seconds, step_seconds, notices = 0.0, dict[tuple[str, str], float](), list[str]()
     for job in jobs:
         spec, settings = job.record.spec, job.settings
@@ -32,25 +33,32 @@ def rehearse(jobs: Sequence[Job], data: Data, device: Device) -> float:
         arm = spec.method, spec.variant
         if arm not in step_seconds:
             one_of_each_domain = list({entry.sample.domain: entry for entry in sources.train}.values())
-            step_seconds[arm] = _time_a_step(job, task, Sources(one_of_each_domain, []), device)
+            trainer = job.trainer(task, Sources(one_of_each_domain, []), device)
+            if not step_seconds:
+                seconds += _time_preparing(trainer.task, sources.train) * len(data.entries)
+            step_seconds[arm] = _time_a_step(trainer)
         schedule = Schedule.of(settings.train, task.inputs_in(sources.train))
         validated = task.inputs_in(sources.val, slices=settings.train.val_slices) * len(schedule.validation_steps)
         scored = 2 * task.inputs_in(sources.val + test)  # in full precision
         trained = 0 if job.reuses else schedule.steps + PREDICTION_COST * validated / settings.train.batch_size
         seconds += step_seconds[arm] * (trained + PREDICTION_COST * scored / settings.train.batch_size)
-    for notice in dict.fromkeys(notices):
-        say(notice)
-    return seconds
+    return seconds, list(dict.fromkeys(notices))
 
 
-def _time_a_step(job: Job, task: Task, sources: Sources, device: Device) -> float:
-    trainer = job.trainer(task, sources, device)
+def _time_preparing(task: Task, entries: Sequence[Entry]) -> float:
+    """For one sample. It counts where a frozen backbone's features are yet to be computed."""
+    start = time.perf_counter()
+    count = len(task.prepare(entries[:32]))
+    return (time.perf_counter() - start) / count
+
+
+def _time_a_step(trainer: Trainer) -> float:
     seconds = 0.0
     with seeded("rehearsal"):
         for step in range(min(2, trainer.schedule.steps)):  # the first warms up
             start = time.perf_counter()
             trainer.take_step(trainer.learner, next(trainer.feed.batches(range(step, step + 1))), step)
-            device.wait()
+            trainer.device.wait()
             seconds = time.perf_counter() - start
     return seconds
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from farfield.core.errors import InputError
 from farfield.core.files import write_csv
@@ -19,7 +20,7 @@ def read_study(folder: Path) -> tuple[StudyRecord, list[RunResult]]:
     return study, [RunResult.read(file) for file in files if file.exists()]
 
 
-def result_rows(results: Sequence[RunResult]) -> list[dict[str, str | int | float]]:
+def result_rows(results: Sequence[RunResult]) -> list[dict[str, Any]]:
     return [
         {"method": run.spec.method, "variant": run.spec.variant, "target": run.spec.target_name, "seed": run.spec.seed}
         | score.model_dump()

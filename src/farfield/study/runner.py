@@ -50,8 +50,7 @@ class Runner:
         if (self.out / STUDY_FILE).exists():
             raise InputError(f"{self.out} holds a benchmark: choose a new --out.")
         fold = make_fold(self.dataset, find_domains(target, self.dataset), self.chosen_sources)
-        stored = _stored_settings(self.out)
-        data, provenance = self._read([combination], self.resolve([combination], stored))
+        data, provenance = self._read([combination], self.resolve([combination]))
         job = self._job(Arm(combination), fold, seed, self.out, data, provenance)
         self._announce([job], data, provenance.settings)
         execute(job, data, self.device)
@@ -67,11 +66,11 @@ class Runner:
             import_extra("ray", "ray")
         worker, workers = own_share(share)
         folds = make_folds(self.dataset, design.targets, self.chosen_sources)
-        stored = self.stored_study()
+        stored = self._stored_study()
         combinations = [arm.combination for arm in design.arms]
         if design.baseline not in (None, *(each.name for each in combinations), *(stored.arguments if stored else ())):
             raise InputError(f"The baseline '{design.baseline}' is not among the methods: add it to --methods.")
-        data, provenance = self._read(combinations, self.resolve(combinations, stored and stored.provenance.settings))
+        data, provenance = self._read(combinations, self.resolve(combinations))
         if stored:
             stored.provenance.refuse_changes(provenance, self.out)
         conditions = {"sources": "+".join(self.chosen_sources)} if self.chosen_sources else {}
@@ -94,10 +93,12 @@ class Runner:
             for job in (job for chain in chains for job in chain):
                 execute(job, data, self.device)
 
-    def stored_study(self) -> StudyRecord | None:
+    def _stored_study(self) -> StudyRecord | None:
         return StudyRecord.read(self.out / STUDY_FILE) if (self.out / STUDY_FILE).exists() else None
 
-    def resolve(self, combinations: Sequence[Combination], stored: Resolved | None) -> Resolved:
+    def resolve(self, combinations: Sequence[Combination]) -> Resolved:
+        study = self._stored_study()
+        stored = study.provenance.settings if study else _stored_settings(self.out)
         methods = [method for combination in combinations for method in combination.methods]
         return resolve(self.request, self.dataset.task, methods, self.device, stored)
 
@@ -145,16 +146,19 @@ class Runner:
         settings, missing = resolved.settings(), [job for job in jobs if not job.finished]
         model, train = settings.model, settings.train
         length = f"{train.steps} steps" if train.steps else f"{train.epochs} epochs"
-        estimate = f"; about {in_words(rehearse(missing, data, self.device))} here" if missing else ""
+        seconds, notices = rehearse(missing, data, self.device)
+        estimate = f"; about {in_words(seconds)} here" if missing else ""
         say(
             f"Preset {resolved.preset} on {self.device.where}: {model.backbone} (weights: {model.weights}), "
             f"{model.size} pixels, {length} of {train.batch_size}, {settings.optimizer.name}, {train.precision}.\n"
             f"{len(jobs)} {'run' if len(jobs) == 1 else 'runs'}, {len(jobs) - len(missing)} finished already{estimate}."
         )
+        for notice in notices:
+            say(notice)
 
     def _record(self, design: Design, jobs: Sequence[Job], provenance: Provenance) -> None:
         with locked(self.out, wait=True):  # the tasks of a job array all come through here
-            stored = self.stored_study()
+            stored = self._stored_study()
             if stored:
                 stored.provenance.refuse_changes(provenance, self.out)
             specs = [*(stored.runs if stored else []), *(job.record.spec for job in jobs)]

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from farfield.core.console import warn
 from farfield.core.errors import InputError, abridge
 from farfield.core.files import write_csv
 from farfield.core.settings import AugmentSettings, Settings, TrainSettings
@@ -166,6 +167,8 @@ class Segmentation(Task):
     def predict(self, predictor: Predictor, samples: Sequence[Sample]) -> Iterator[tuple[Any, np.ndarray] | InputError]:
         def segment(sample: Sample) -> tuple[MaskPrediction, np.ndarray]:
             decoded = decode(sample, self.decoding)
+            for note in decoded.facts.notes:
+                warn(f"{sample.name}: {note}.")
             readings = self._segment(predictor, decoded.arrays["image"], decoded.facts)
             masks, styles = zip(*((_most_likely(each), each.style.numpy()) for each in readings), strict=True)
             values = np.array(self.coding.values, dtype=np.int32)[np.stack(masks)]

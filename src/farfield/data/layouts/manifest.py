@@ -72,8 +72,8 @@ def _sample(row: dict[str, str], columns: Columns, locator: Locator) -> Sample:
     def required(column: str) -> str:
         if not row.get(column):
             raise InputError(f"'{column}' is empty; fill it in or remove the row.")
-        if re.search(r"[\r\n]", row[column]):
-            raise InputError(f"'{column}' runs over several lines; look for an unclosed quote.")
+        if re.search(r"[\x00-\x1f]", row[column]):
+            raise InputError(f"'{column}' holds a line break or control character; remove it, or close the quote.")
         return row[column]
 
     def existing(column: str) -> Path:

@@ -1,5 +1,6 @@
 """`<domain>/{images,masks}/<file>`, where a mask's name may add a suffix to its image's."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from farfield.data.files import stem
 
 IMAGE_FOLDER = "images"
 MASK_FOLDERS = ("masks", "labels", "annotations")
+LEFT_OR_RIGHT = re.compile(r"(.*\d)[ _-]?(l|r|left|right|od|os)", re.IGNORECASE)  # one person's eyes, say
 Folders = tuple[str, ...]
 
 
@@ -42,7 +44,9 @@ def read(root: Path, files: list[Path]) -> Dataset:
         for image, masks in _pair(images, next(iter(folder.values()), []), dataset.problems).items():
             if len(masks) == 1:
                 name = image.relative_to(root).as_posix()
-                dataset.samples.append(Sample(name, (image,), domain, mask=masks[0], splits=splits))
+                side = LEFT_OR_RIGHT.fullmatch(stem(image))
+                group = f"{domain}/{side[1]}" if side else None
+                dataset.samples.append(Sample(name, (image,), domain, mask=masks[0], group=group, splits=splits))
             elif masks:
                 dataset.problems.append(f"{image} has several masks ({masks[0]}, {masks[1]}): keep one.")
             else:
