@@ -111,6 +111,17 @@ def test_columns_under_other_names_are_mapped_and_unused_ones_named(data, clean)
     assert "hospital, patient_id are not used" in warnings and "data.group=patient_id" in warnings
 
 
+def test_a_folder_is_read_by_its_manifest_unless_it_has_a_layout_of_its_own(data, clean, tmp_path):
+    for number, (path, _, domain) in enumerate(table(data)):
+        (tmp_path / "flat/images" / domain).mkdir(parents=True, exist_ok=True)
+        shutil.copy(data / path, tmp_path / f"flat/images/{domain}/{number}.png")
+    write_manifest(tmp_path / "flat", rows=[[f"images/{d}/{n}.png", c, d] for n, (_, c, d) in enumerate(table(data))])
+    assert described(tmp_path / "flat") == described(clean)
+    write_pictures(tmp_path / "faces/images", "ab", ("masks", "none"), count=1)
+    (tmp_path / "faces/notes.csv").write_text("site,camera\n")
+    assert farfield.inspect(tmp_path / "faces")["layout"] == "domain and class folders"
+
+
 def test_all_bad_rows_are_listed_with_their_numbers(data, cli, tmp_path):
     rows = table(data)
     rows[1][0], rows[4][1], rows[5][1] = "gone.png", "", "dog\0"

@@ -151,6 +151,13 @@ def test_a_finer_voxel_size_gives_the_same_lesion(scan_segmenter, tmp_path):
     assert farfield.metrics.wmh_scores(prediction.mask, labels)["dice"] > 0.7
 
 
+def test_a_single_slice_gets_a_mask(scan_segmenter, tmp_path):
+    for modality in ("FLAIR", "T1"):
+        save_scan(tmp_path / f"in/{modality}.nii", scan("new")[0][..., 1])
+    farfield.predict(scan_segmenter, tmp_path / "in", out=tmp_path / "out")
+    assert nib.load(tmp_path / "out/FLAIR.nii.gz").shape == (20, 24)
+
+
 def decoded(tmp_path, images, mask):
     paths = [tmp_path / f"{number}.nii.gz" for number in range(len(images) + 1)]
     for path, image in zip(paths, [*images, mask], strict=True):

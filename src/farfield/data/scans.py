@@ -34,7 +34,7 @@ class Grid:
 
     def from_stack(self, stack: np.ndarray) -> np.ndarray:
         back = ornt_transform(RAS, io_orientation(self.scan.affine))
-        return apply_orientation(stack.transpose(np.argsort(self.axes)), back)
+        return apply_orientation(stack.transpose(np.argsort(self.axes)), back).reshape(self.scan.shape[:3])
 
     def write_mask(self, path: Path, volume: np.ndarray) -> None:
         dtype = np.uint8 if volume.min() >= 0 and volume.max() < 256 else np.int32

@@ -17,7 +17,7 @@ class MixDANN(Method):
     """Departure: the discriminator ends in global pooling, so that it takes windows of any size."""
 
     idea = "Mixup of whole images, with a domain discriminator on the U-Net's first down block"
-    citation = "Zhao et al., Robust White Matter Hyperintensity Segmentation on Unseen Domain, ISBI 2021"
+    citation = "Zhao et al., MixDANN, 2021"
     tasks = ("segmentation",)
     needs_domains = True
     cost = 1.1

@@ -44,9 +44,11 @@ def _read_folder(root: Path, settings: DataSettings) -> Dataset:
     lists = [file for file in others if split_lists.NAME.fullmatch(file.name)]
     tables = [file for file in others if file.suffix.lower() == ".parquet"]
     manifests = [file for file in others if file.suffix.lower() in MANIFEST_SUFFIXES and file.parent == root]
-    if tables and len({image.parent for image in images}) < 2:
+    unsorted = len({image.parent for image in images}) < 2
+    under_one_folder = len({image.parts[len(root.parts)] for image in images}) < 2
+    if tables and unsorted:
         return parquet.read(tables, settings)
-    if len(manifests) == 1 and len({image.parent for image in images}) < 2:
+    if len(manifests) == 1 and (unsorted or (under_one_folder and manifest.recognises(manifests[0], settings))):
         return manifest.read(manifests[0], settings)
     if not images:
         if dicom := next((file for file in others[:100] if file.is_file() and is_dicom(file)), None):

@@ -16,6 +16,13 @@ HEADER_WITHIN = 30
 Rows = list[tuple[int, list[str]]]
 
 
+def recognises(file: Path, settings: DataSettings) -> bool:
+    try:
+        return bool(image_columns(_table(file, settings)[0][1], settings, "path"))
+    except InputError:
+        return False
+
+
 def read(file: Path, settings: DataSettings, *, labelled: bool = True) -> Dataset:
     (_, header), *rows = _table(file, settings)
     columns = assign_columns(file, header, settings, "path")

@@ -16,8 +16,11 @@ Folders = tuple[str, ...]
 
 
 def recognises(root: Path, files: list[Path]) -> bool:
-    names = {fold(name) for folder in {file.parent for file in files} for name in folder.relative_to(root).parts}
-    return IMAGE_FOLDER in names and not names.isdisjoint(MASK_FOLDERS)
+    children: dict[Folders, set[str]] = defaultdict(set)
+    for folders in {file.parts[len(root.parts) : -1] for file in files}:
+        for level, name in enumerate(folders):
+            children[folders[:level]].add(fold(name))
+    return any(IMAGE_FOLDER in names and not names.isdisjoint(MASK_FOLDERS) for names in children.values())
 
 
 def read(root: Path, files: list[Path]) -> Dataset:
