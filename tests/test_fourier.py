@@ -95,6 +95,13 @@ def test_the_fast_forms_agree_with_the_plain_one(shape, mixes, calibrates, softe
             assert_close(form(x, blend)[1].permute(0, 3, 1, 2), torch.fft.rfft2(x).abs())
 
 
+def test_the_fastest_form_agrees_with_the_plain_one_at_a_resnets_size():
+    x, partner, delta, prototype = case((3, 128, 28, 28), torch.float32)
+    blend = Blend(mixing_matrix(partner, delta), textbook.half(prototype), softening=0.1)
+    ours, plain = (value_and_gradient(lambda x, form=form: form(x, blend)[0], x) for form in (chunked_form, fft_form))
+    assert_close(ours, plain, atol=1e-3, rtol=1e-3)
+
+
 def test_second_derivatives_match_finite_differences():
     x, partner, delta, _ = case((2, 1, 3, 4))
     assert torch.autograd.gradgradcheck(

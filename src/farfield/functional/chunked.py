@@ -4,6 +4,7 @@ With Z the spectrum, A = |Z|, B the new amplitude and q = 1 / sqrt(A² + softeni
 For its gradient G and r = Re(conj(G)·Z):   dB = r·q,   dZ = G·B·q + Z·(dA / A − r·B·q³).
 """
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,14 +14,16 @@ from farfield.functional import dft
 from farfield.functional.forms import EPSILON, LEAST_POWER, Blend, matrix_form
 from farfield.functional.losses import at_least_float32
 
-CHUNK_ELEMENTS = 400_000  # four samples of 128×28×28
+CHUNK_ELEMENTS = 610_000  # six samples of 128×28×28
 
 
 def chunked_form(x: Tensor, blend: Blend) -> tuple[Tensor, Tensor]:
     if blend.changes_nothing:
         m = dft.matrices(x.shape[2], x.shape[3], x)
         return x, torch.cat([_amplitude(_spectrum(x[rows].detach(), m)) for rows in _chunks(x)])
-    return _Restyle.apply(x, blend)
+    if blend.prototype is not None:  # channels innermost, as in the amplitudes that it is blended with
+        blend = replace(blend, prototype=blend.prototype.permute(1, 2, 0).contiguous().permute(2, 0, 1))
+    return _Restyle.apply(x if torch.is_grad_enabled() else x.detach(), blend)
 
 
 def _chunks(x: Tensor) -> list[slice]:
@@ -30,6 +33,13 @@ def _chunks(x: Tensor) -> list[slice]:
 
 def _spectrum(x: Tensor, m: dft.Matrices) -> Tensor:
     return dft.transform(at_least_float32(x).permute(0, 2, 3, 1).contiguous(), m)
+
+
+def _mix(mixing: Tensor | None, amplitude: Tensor) -> Tensor:
+    """Each sample has one or two partners, so the matrix is sparse."""
+    if mixing is None:
+        return amplitude
+    return torch.sparse.mm(mixing.to(amplitude).to_sparse(), amplitude.flatten(1)).view(amplitude.shape)
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
@@ -47,17 +57,23 @@ def _q(old: Tensor, new: Tensor, softening: float) -> Tensor:
 class _Restyle(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, blend: Blend) -> tuple[Tensor, Tensor]:
-        m, chunks = dft.matrices(x.shape[2], x.shape[3], x), _chunks(x)
-        spectra = [_spectrum(x[rows], m) for rows in chunks]
-        old = m.down.new_empty(len(x), *spectra[0].shape[2:])
-        for rows, spectrum in zip(chunks, spectra, strict=True):
+        m, (count, channels, height, width) = dft.matrices(x.shape[2], x.shape[3], x), x.shape
+        old = m.down.new_empty(count, height, width // 2 + 1, channels)
+
+        def analyse(rows: slice) -> tuple[slice, Tensor]:
+            spectrum = _spectrum(x[rows], m)
             old[rows] = _amplitude(spectrum)
-        mixed = blend.mix(old)
-        result = torch.empty_like(x)
-        for rows, spectrum in zip(chunks, spectra, strict=True):
+            return rows, spectrum
+
+        # Mixing needs every sample's amplitude first. Without it, a chunk is done while it is still in the cache.
+        analysed = map(analyse, _chunks(x)) if blend.mixing is None else [analyse(rows) for rows in _chunks(x)]
+        mixed, result, spectra = _mix(blend.mixing, old), torch.empty_like(x), []
+        for rows, spectrum in analysed:
             new = blend.calibrate(mixed[rows])
             gain = _q(old[rows], new, blend.softening).mul_(new).mul_(m.to_inverse)
             result[rows] = dft.adjoint(spectrum * gain[:, None], m).permute(0, 3, 1, 2)
+            if ctx.needs_input_grad[0]:
+                spectra.append(spectrum)
         ctx.blend, ctx.matrices = blend, m
         ctx.save_for_backward(x, old, mixed, *spectra)
         ctx.mark_non_differentiable(old)
@@ -83,8 +99,7 @@ class _Restyle(torch.autograd.Function):
                 grad_new = torch.mul(_dot(g, spectrum), weighted_q, out=grad_amplitude[rows])
                 g.mul_(weighted_q.mul_(new)[:, None])
                 grad_spectra.append(g.addcmul_(spectrum, q.square_().mul_(new).mul_(grad_new)[:, None], value=-1))
-            if blend.mixing is not None:
-                grad_amplitude = (blend.mixing.to(old).T @ grad_amplitude.flatten(1)).view(old.shape)
+            grad_amplitude = _mix(None if blend.mixing is None else blend.mixing.T, grad_amplitude)
 
             own_share = 1 if blend.prototype is None else 1 - blend.strength
             result = torch.empty_like(x)
