@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import nn
 
 from farfield.core.errors import InputError
+from farfield.training.winograd import use_winograd
 
 # On a CPU, oneDNN gives wrong bfloat16 gradients for a strided convolution of a 1×1 map, which tiny inputs reach.
 LEAST_BFLOAT16_SIZE = 64
@@ -39,6 +40,8 @@ class Device:
         return torch.autocast(self.where.type, dtype=torch.bfloat16, enabled=precision == "bfloat16")
 
     def place(self, module: Module) -> Module:
+        if self.where.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2":
+            use_winograd(module)
         layout: dict[str, Any] = {} if self.where.type == "mps" else {"memory_format": torch.channels_last}
         return module.to(self.where, **layout)
 
