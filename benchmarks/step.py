@@ -1,8 +1,8 @@
-"""A training step of each method beside ERM's, on ResNet-18.
+"""A training step of each method beside ERM's, on ResNet-18 or on the quick preset's U-Net.
 
 python benchmarks/step.py --methods erm,tafcal --size 224 --batch-size 32
 
-TAF-Cal is timed at its dearest: it mixes and calibrates in every step.
+Without --methods, it times all that can do the --task. TAF-Cal is timed at its dearest: it mixes and calibrates in every step.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from functools import partial
 import torch
 from timing import DEVICE, side_by_side
 
+import farfield
 from farfield.core.settings import ModelSettings, OptimizerSettings
 from farfield.data.batches import Batch
 from farfield.methods.base import Moment, Setup
@@ -21,19 +22,19 @@ from farfield.training.learner import Learner, Member, MethodChoice
 from farfield.training.schedule import make_optimizer
 
 parser = argparse.ArgumentParser()
-parser.add_argument("--methods", default="erm,tafcal")
+parser.add_argument("--methods")
+parser.add_argument("--task", default="classification")
 parser.add_argument("--size", type=int, default=224)
 parser.add_argument("--batch-size", type=int, default=32)
 parser.add_argument("--rounds", type=int, default=10)
 arguments = parser.parse_args()
-device, count = Device(DEVICE), arguments.batch_size
+device, count, task = Device(DEVICE), arguments.batch_size, arguments.task
 precision = device.best_precision(arguments.size)
 images, rows = torch.rand(count, 3, arguments.size, arguments.size, device=DEVICE), torch.arange(count, device=DEVICE)
 
 
 def build(name):
     kinds = combine(name).methods
-    task = kinds[0].tasks[0]
     model = ModelSettings(
         backbone="resnet18" if task == "classification" else "unet", size=arguments.size, widths=[16, 32, 64]
     )
@@ -61,7 +62,9 @@ def step(learner, optimizer, batch):
             method.before_validation(moment)  # gives TAF-Cal its prototype
 
 
-times = side_by_side({name: build(name) for name in arguments.methods.split(",")}, arguments.rounds)
+names = [method["name"] for method in farfield.list_methods() if task in method["tasks"]]
+names = arguments.methods.split(",") if arguments.methods else names
+times = side_by_side({name: build(name) for name in names}, arguments.rounds)
 print(f"A step of {count} at {arguments.size} pixels, on {DEVICE} in {precision}")
 for name, milliseconds in times.items():
     print(f"  {name:12}{milliseconds:8.0f} ms{milliseconds / times['erm']:7.2f}×")

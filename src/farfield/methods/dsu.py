@@ -14,7 +14,7 @@ class DSU(Method):
     idea = "Add noise to each channel's mean and deviation, as large as their spread over the batch"
     citation = "Li, Dai, Ge, Liu, Shan and Duan, Uncertainty Modeling for Out-of-Distribution Generalization, ICLR 2022"
     needs_backbone = True
-    cost = 1.2
+    cost = 1.1
 
     class Settings(Method.Settings):
         p: Fraction = Field(0.5, description="Probability that a layer perturbs a batch")

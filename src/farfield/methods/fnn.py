@@ -28,7 +28,7 @@ class CFNN(FNN):
 
     idea = "Two feature-norm networks that mimic each other; the better one predicts"
     networks = 2
-    cost = 2.0
+    cost = 2.3
 
     class Settings(FNN.Settings):
         mimicry: NonNegativeFloat = Field(1, description="Weight of the KL divergence from the peer")

@@ -14,7 +14,7 @@ class MLDG(Method):
         "Li, Yang, Song and Hospedales, Learning to Generalize: Meta-Learning for Domain Generalization, AAAI 2018"
     )
     needs_domains = True
-    cost = 2.2
+    cost = 2.0
 
     class Settings(Method.Settings):
         weight: NonNegativeFloat = Field(1, description="Weight of the meta-test loss")

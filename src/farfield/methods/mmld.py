@@ -22,7 +22,6 @@ class MMLD(Method):
     citation = "Matsuura and Harada, Domain Generalization Using a Mixture of Multiple Latent Domains, AAAI 2020"
     tasks = ("classification",)
     needs_backbone = True
-    cost = 1.1
     centres: Tensor
     cluster_weights: Tensor
 

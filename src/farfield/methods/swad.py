@@ -43,7 +43,6 @@ class SWAD(Method):
 
     idea = "Average the weights of every step within the valley of the validation loss"
     citation = "Cha et al., SWAD: Domain Generalization by Seeking Flat Minima, NeurIPS 2021"
-    cost = 1.1
     # Each is a sum of weights with its number of steps as the last element.
     running: Tensor  # since the last validation
     waiting: Tensor  # a row for each of the latest stretches that may yet join the valley

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 
 from farfield.core.errors import import_extra
 from farfield.core.random import seeded
-from farfield.data.cache import Entry
 from farfield.data.splits import Sources, held_out
 from farfield.study.job import Data, Job
-from farfield.tasks.base import Task
 from farfield.training.device import Device
 from farfield.training.loop import Trainer
 from farfield.training.schedule import Schedule
@@ -35,7 +33,7 @@ def rehearse(jobs: Sequence[Job], data: Data, device: Device) -> tuple[float, li
             one_of_each_domain = list({entry.sample.domain: entry for entry in sources.train}.values())
             trainer = job.trainer(task, Sources(one_of_each_domain, []), device)
             if not step_seconds:
-                seconds += _time_preparing(trainer.task, sources.train) * len(data.entries)
+                seconds += trainer.task.seconds_to_prepare(sources.train) * len(data.entries) / len(sources.train)
             step_seconds[arm] = _time_a_step(trainer)
         schedule = Schedule.of(settings.train, task.inputs_in(sources.train))
         validated = task.inputs_in(sources.val, slices=settings.train.val_slices) * len(schedule.validation_steps)
@@ -43,13 +41,6 @@ def rehearse(jobs: Sequence[Job], data: Data, device: Device) -> tuple[float, li
         trained = 0 if job.reuses else schedule.steps + PREDICTION_COST * validated / settings.train.batch_size
         seconds += step_seconds[arm] * (trained + PREDICTION_COST * scored / settings.train.batch_size)
     return seconds, list(dict.fromkeys(notices))
-
-
-def _time_preparing(task: Task, entries: Sequence[Entry]) -> float:
-    """For one sample. It counts where a frozen backbone's features are yet to be computed."""
-    start = time.perf_counter()
-    count = len(task.prepare(entries[:32]))
-    return (time.perf_counter() - start) / count
 
 
 def _time_a_step(trainer: Trainer) -> float:

@@ -99,6 +99,10 @@ class Task(ABC):
 
         return [entry if is_ready(entry) else cached(entry.sample, wanted) for entry in entries]
 
+    def seconds_to_prepare(self, entries: Sequence[Entry]) -> float:
+        """An estimate, for a task whose `prepare` computes much."""
+        return 0
+
     @abstractmethod
     def classes_in(self, entry: Entry) -> list[int]:
         """The indices of the classes that a source sample holds."""

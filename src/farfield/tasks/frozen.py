@@ -1,5 +1,6 @@
 """Classification on a frozen backbone, whose features are computed once and shared by all runs."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from farfield.data.batches import Batch
 from farfield.data.cache import Entry, cache_file
 from farfield.models.predictor import Predictor, Reading, amplitude_bands
 from farfield.tasks.base import as_input
-from farfield.tasks.classification import Classification, chunks
+from farfield.tasks.classification import SCORING_BATCH, Classification, chunks
 
 Embed = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -30,14 +31,21 @@ class FrozenClassification(Classification):
 
     def prepare(self, entries: Sequence[Entry]) -> list[Entry]:
         entries = super().prepare(entries)
-        files = [
-            cache_file("features", self.backbone_key, e.facts.digest, e.facts.white and self.preprocessing.white)
-            for e in entries
-        ]
+        files = [self._file(entry) for entry in entries]
         missing = {file: entry for file, entry in zip(files, entries, strict=True) if not file.exists()}
         for chunk in chunks(progress(missing.items(), "Computing features", len(missing))):
             self._store(dict(chunk))
         return [replace(entry, file=str(file)) for entry, file in zip(entries, files, strict=True)]
+
+    def seconds_to_prepare(self, entries: Sequence[Entry]) -> float:
+        missing = [entry for entry in entries if not self._file(entry).exists()]
+        start = time.perf_counter()
+        done = self.prepare(missing[:SCORING_BATCH])
+        return (time.perf_counter() - start) * len(missing) / max(1, len(done))
+
+    def _file(self, entry: Entry) -> Path:
+        white = entry.facts.white and self.preprocessing.white
+        return cache_file("features", self.backbone_key, entry.facts.digest, white)
 
     def _store(self, entries: dict[Path, Entry]) -> None:
         features, early_maps = self.embed(as_input(np.concatenate([entry.read() for entry in entries.values()])))

@@ -40,7 +40,7 @@ class Device:
         return torch.autocast(self.where.type, dtype=torch.bfloat16, enabled=precision == "bfloat16")
 
     def place(self, module: Module) -> Module:
-        if self.where.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        if module.training and self.where.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2":
             use_winograd(module)
         layout: dict[str, Any] = {} if self.where.type == "mps" else {"memory_format": torch.channels_last}
         return module.to(self.where, **layout)
