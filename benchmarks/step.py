@@ -2,7 +2,8 @@
 
 python benchmarks/step.py --methods erm,tafcal --size 224 --batch-size 32
 
-Without --methods, it times all that can do the --task. TAF-Cal is timed at its dearest: it mixes and calibrates in every step.
+Without --methods, it times all that can do the --task.
+TAF-Cal is timed at its dearest: it mixes and calibrates in every step.
 """
 
 import argparse
