@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 POINTS = (0, 1, -1, 2, -0.5)  # where the polynomials are evaluated, besides infinity; small, to lose few digits
 TILE_SIDES = (3, 4)
@@ -92,8 +93,7 @@ class _Convolve(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:
         (x, weight, kernels, *patches), grad, tile = ctx.saved_tensors, grads[0], ctx.tile
         if torch.is_grad_enabled():  # a second derivative is wanted, which the direct form can give
-            grad_x = nn.grad.conv2d_input(x.shape, weight, grad, padding=1)
-            return grad_x, nn.grad.conv2d_weight(x, weight.shape, grad, padding=1), None
+            return conv2d_input(x.shape, weight, grad, padding=1), conv2d_weight(x, weight.shape, grad, padding=1), None
 
         t, (count, channels, height, width) = _transforms(tile, x.dtype), x.shape
         padded = x.new_zeros(count, height + 2, width + 2, channels).permute(0, 3, 1, 2)
