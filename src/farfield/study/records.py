@@ -40,7 +40,7 @@ class RunSpec(BaseModel):
 
     @property
     def title(self) -> str:
-        held_out = f"{self.target_name} held out" if self.target else "all domains"
+        held_out = f"{self.target_name} held out" if self.target else "nothing held out"
         return ", ".join(filter(None, [self.method, self.variant, held_out, f"seed {self.seed}"]))
 
     @property
