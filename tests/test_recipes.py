@@ -109,6 +109,14 @@ def test_timms_a1_weights_change_the_optimizer(data_for, tmp_path, monkeypatch):
         )
 
 
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "tafcal-wmh"])
+def test_a_recipe_balances_no_classes_under_another_preset(name, data_for, tmp_path, monkeypatch):
+    jobs = planned_jobs(
+        monkeypatch, name, data=data_for(RECIPES[name][0]), out=tmp_path / "out", preset="demo", seeds=1
+    )
+    assert {(job.settings.train.metric, job.settings.train.class_weights) for job in jobs} == {("accuracy", "none")}
+
+
 def test_other_data_needs_a_target_and_gets_no_published_figures(data_for, tmp_path):
     options = SMALL | {"data": data_for(PACS), "out": tmp_path / "out", "methods": "erm"}
     with pytest.raises(farfield.InputError, match=r"not Art, Clipart.*flwrlabs/office-home"):

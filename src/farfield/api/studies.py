@@ -77,14 +77,16 @@ def reproduce(
 ) -> Report | None:
     """Run one of `list_recipes()`. `methods` chooses its rows, and may name methods that it lacks."""
     recipe, asked = Recipe.named(name), Request.of(options)
-    runner = Runner(recipe.data_folder(Path(data) if data else None), recipe.request(asked), Path(out))
+    runner = Runner(recipe.data_folder(Path(data) if data else None), asked, Path(out))
     dataset, seeds = runner.dataset, recipe.seeds if seeds is None else seeds
+    runner.request = recipe.request(asked, dataset.task)
     arms = recipe.arms(asked, split_names(methods), dataset, category_shift)
     design = Design(recipe.title, arms, recipe.held_out(dataset, _listed(targets)), seeds, baseline)
 
     ours = runner.resolve([arm.combination for arm in arms])
     kinds = [kind for arm in arms for kind in arm.combination.methods]
-    papers = resolve(recipe.request(Request(given={"train.precision": "float32"})), dataset.task, kinds, runner.device)
+    unchanged = recipe.request(Request(given={"train.precision": "float32"}), dataset.task)
+    papers = resolve(unchanged, dataset.task, kinds, runner.device)
     runner.benchmark(replace(design, published=recipe.beside_paper(dataset, ours, papers, seeds)), ray=ray, share=share)
     return _report_if_any(Path(out))
 

@@ -151,7 +151,7 @@ def category_shift(summary: Summary) -> Table:
         if SHIFT in row.conditions
         for name, each in _columns(summary).items()
     ]
-    header = ["Method", "Held out", "Accuracy", "Degraded accuracy", "Transfer gain"]
+    header = ["Method", "Held out", summary.metric_name.capitalize(), "Degraded accuracy", "Transfer gain"]
     note = (
         f"Degraded accuracy: minus the same method without the shift. Transfer gain: minus {summary.baseline} under it."
     )

@@ -9,12 +9,16 @@ from pydantic import BaseModel, ConfigDict
 
 from farfield.core.errors import InputError, abridge, unknown
 from farfield.core.names import fold, squeeze
+from farfield.core.settings import TaskName
 from farfield.data.dataset import Dataset
 from farfield.methods.registry import combine
 from farfield.study.configuration import Resolved, packaged_tables
 from farfield.study.options import Names, Request, flatten, split_names
 from farfield.study.plan import Arm, with_category_shift, with_sweep
 from farfield.study.records import Published, PublishedRow
+
+# The papers never balance classes. Left to `auto`, a category shift would change the loss and the metric too.
+UNBALANCED = {"train.metric": "accuracy", "train.class_weights": "none"}
 
 
 class Table(BaseModel):
@@ -98,9 +102,11 @@ class Recipe(Table):
             raise InputError(f"{f'{path} does not exist' if path else 'Give --data'}: {self.data.how_to_get}.")
         return path / self.data.subfolder if (path / self.data.subfolder).is_dir() else path
 
-    def request(self, asked: Request) -> Request:
+    def request(self, asked: Request, task: TaskName) -> Request:
         own_preset = asked.preset in (None, self.preset)
         layer = (flatten(self.settings) if own_preset else {}) | flatten(self.protocol)
+        if task == "classification":
+            layer |= UNBALANCED
         return replace(asked, preset=asked.preset or self.preset, recipe=layer)
 
     def arms(self, asked: Request, methods: Sequence[str], dataset: Dataset, shifted_classes: int | None) -> list[Arm]:
