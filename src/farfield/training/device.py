@@ -40,7 +40,8 @@ class Device:
         return torch.autocast(self.where.type, dtype=torch.bfloat16, enabled=precision == "bfloat16")
 
     def place(self, module: Module) -> Module:
-        if module.training and self.where.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX2":
+        x86 = self.where.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        if module.training and x86 and not torch.cpu._is_avx512_bf16_supported():
             use_winograd(module)
         layout: dict[str, Any] = {} if self.where.type == "mps" else {"memory_format": torch.channels_last}
         return module.to(self.where, **layout)

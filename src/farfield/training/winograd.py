@@ -1,4 +1,4 @@
-"""3×3 convolution by Winograd's algorithm, which speeds up training on CPUs that only have float32 and AVX2.
+"""3×3 convolution by Winograd's algorithm, which speeds up training on x86 CPUs that lack bfloat16.
 
 A map is cut into tiles of side m, and each takes (m + 2)² products where the direct way takes 9·m². For the patch d
 around a tile and a kernel g, both flattened, the tile is  to_tile @ ((from_kernel @ g) ⊙ (from_patch @ d)).
