@@ -87,8 +87,8 @@ def usual_loop(samples, size, steps):
     return max(scores[7:])
 
 
-def with_farfield(data, out, size, steps):
-    farfield.train(data, out=out, method="tafcal", preset="quick", sources=SOURCES, size=size, steps=steps)
+def with_farfield(data, out, size, steps, seed):
+    farfield.train(data, out=out, method="tafcal", preset="quick", sources=SOURCES, size=size, steps=steps, seed=seed)
     return json.loads((out / "result.json").read_text())["scores"][0]["value"]
 
 
@@ -102,13 +102,16 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--size", type=int, default=96)
     parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    torch.manual_seed(0)
+    torch.manual_seed(arguments.seed)
     samples = read_dataset(arguments.data.absolute(), DataSettings()).samples
     with tempfile.TemporaryDirectory() as folder:
         os.environ["FARFIELD_CACHE"] = folder
         _, filling = timed(read_all, samples, Decoding(arguments.size))
-        ours = timed(with_farfield, arguments.data, Path(folder, "run"), arguments.size, arguments.steps)
+        ours = timed(
+            with_farfield, arguments.data, Path(folder, "run"), arguments.size, arguments.steps, arguments.seed
+        )
     usual = timed(usual_loop, samples, arguments.size, arguments.steps)
     print(f"{arguments.steps} steps of {BATCH} at {arguments.size} pixels on {DEVICE}; the cache took {filling:.0f} s")
     for name, (accuracy, seconds) in {"farfield": ours, "usual loop": usual}.items():
