@@ -18,7 +18,6 @@ from sklearn.metrics import balanced_accuracy_score
 from suite import append
 from torchvision.transforms.functional import to_tensor
 
-from farfield.configuration.resolution import packaged_tables
 from farfield.core.settings import AugmentSettings, DataSettings, ModelSettings
 from farfield.data.layouts import read_dataset
 from farfield.functional import amplitude, feature_norm_loss, restyle
@@ -30,6 +29,7 @@ from farfield.models.architecture import describe
 from farfield.models.features import embed
 from farfield.models.frozen import frozen_network
 from farfield.nn import Bottleneck
+from farfield.study.resolution import packaged_tables
 
 SIDE, STAGE, BATCH, HEAD_STEPS = 168, 1, 10, 200
 MODEL = ModelSettings(backbone="facebook/dinov2-small", size=SIDE, frozen=True, pooling="stages")

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from farfield.configuration.resolution import packaged_tables
 from farfield.core.assignments import flatten
 from farfield.core.search import ranges
 from farfield.core.settings import SECTIONS, AutoSettings, PageSettings
 from farfield.methods.registry import built_in
+from farfield.study.resolution import packaged_tables
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- All below is written by write_settings.py. -->\n"

@@ -7,8 +7,8 @@ import pytest
 from made_up import TINY_FLAGS, read_json, read_rows, write_pictures
 
 import farfield
-from farfield.configuration import resolution as configuration
 from farfield.data.drawings import write_drawings
+from farfield.study import resolution as configuration
 
 BAD_INPUT = {
     "--methods erm,tafcl": "did you mean 'tafcal'",

@@ -13,10 +13,10 @@ import torch.nn.functional as F
 from learners import COUNTS, batch, gradient, member, moment, optimizers_of, step_of
 from torch.testing import assert_close
 
-from farfield.configuration.resolution import packaged_tables
 from farfield.geometry.batches import Batch
 from farfield.methods.base import BatchContext, SetupContext
 from farfield.methods.masf import semi_hard_triplet_loss
+from farfield.study.resolution import packaged_tables
 
 DOMAINBED = packaged_tables("presets")["domainbed"]["classification"]
 

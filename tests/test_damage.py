@@ -12,8 +12,8 @@ import pytest
 from made_up import TINY, TINY_FLAGS, read_json, read_rows, weights, with_settings, write_pictures
 
 import farfield
-from farfield.planners import benchmark, single_run
 from farfield.storage import files
+from farfield.study import benchmark, single_run
 from farfield.study import runner as running
 
 

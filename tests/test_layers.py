@@ -5,9 +5,9 @@ from learners import batch, member
 from torch.testing import assert_close
 
 from farfield import InputError, functional, nn
-from farfield.configuration.resolution import packaged_tables
 from farfield.core.settings import IGNORED
 from farfield.functional.losses import dice_loss
+from farfield.study.resolution import packaged_tables
 from farfield.training.learner import Learner
 
 

@@ -15,7 +15,7 @@ from typer.main import get_command
 import farfield
 from farfield.automl import portfolio
 from farfield.cli.commands import app
-from farfield.configuration import resolution as configuration
+from farfield.study import resolution as configuration
 
 PAGES = {page.name: page.read_text("utf-8") for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md"))}
 

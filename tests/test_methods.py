@@ -13,13 +13,13 @@ from learners import batch, gradient, member, moment, step_of
 from scipy import ndimage
 from torch.testing import assert_close
 
-from farfield.configuration.resolution import packaged_tables
 from farfield.geometry.batches import Batch
 from farfield.methods.base import BatchContext
 from farfield.methods.bigaug import blur
 from farfield.methods.dsu import PerturbStatistics
 from farfield.methods.mixstyle import MixStatistics
 from farfield.methods.swad import Valley, find_valley
+from farfield.study.resolution import packaged_tables
 from farfield.training.learner import Learner
 
 FNN_PAPER = packaged_tables("presets")["fnn-paper"]["classification"]

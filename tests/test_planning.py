@@ -10,13 +10,13 @@ from made_up import TINY, TINY_FLAGS, pixels, read_json, save
 from PIL import Image
 
 import farfield
-from farfield.configuration.request import Request
 from farfield.core.settings import AugmentSettings
 from farfield.geometry.augmentation import DRAWS, augment
 from farfield.geometry.batches import Batch
 from farfield.methods.registry import combine
 from farfield.study.cluster import own_share, plan_resources
 from farfield.study.planner import Fold, Planner, Variant
+from farfield.study.request import Request
 
 
 class Card:

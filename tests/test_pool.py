@@ -6,8 +6,8 @@ import pytest
 from made_up import write_pictures
 
 from farfield.automl.pool import Pool
-from farfield.configuration.request import Request
 from farfield.study.planner import Planner
+from farfield.study.request import Request
 from farfield.training.device import choose_device
 
 

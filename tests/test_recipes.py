@@ -10,8 +10,8 @@ from made_up import FLOAT32, UNET, read_json, read_rows, weights, write_pictures
 import farfield
 from farfield.metrics.intervals import paired_difference
 from farfield.models.unet import unet
-from farfield.planners.recipes import Recipe
 from farfield.report import claims
+from farfield.study.recipes import Recipe
 
 PACS = ["art_painting", "cartoon", "photo", "sketch"]
 HOME, OFFICE = ["Art", "Clipart", "Product", "Real_World"], ["Amazon", "caltech10", "dslr", "webcam"]
@@ -60,7 +60,7 @@ def planned_jobs(monkeypatch, name, **options):
         raise Planned(jobs)
 
     with monkeypatch.context() as patch, pytest.raises(Planned) as planned:
-        patch.setattr("farfield.planners.benchmark.announce", stop)
+        patch.setattr("farfield.study.benchmark.announce", stop)
         farfield.reproduce(name, **options)
     return planned.value.args[0]
 

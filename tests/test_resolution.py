@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from farfield.configuration.request import Request
-from farfield.configuration.resolution import resolve
 from farfield.methods.registry import find
+from farfield.study.request import Request
+from farfield.study.resolution import resolve
 
 CARD = SimpleNamespace(kind="cuda", best_precision=lambda size: "bfloat16")
 

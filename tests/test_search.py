@@ -12,8 +12,8 @@ from made_up import ROOT, TINY, TINY_FLAGS, read_json, read_rows, weights, with_
 
 import farfield
 from farfield.data.splits import split_at_random
-from farfield.planners import benchmark as planning
 from farfield.report import page
+from farfield.study import benchmark as planning
 from farfield.study.comparison import Comparison
 from farfield.study.recommendation import recommend
 from farfield.study.records import RunResult, RunSpec, read_study

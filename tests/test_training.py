@@ -12,9 +12,9 @@ from made_up import TINY, TINY_FLAGS, pixels, read_json, read_rows, save, weight
 from safetensors.torch import load_file
 
 import farfield
-from farfield.configuration import resolution as configuration
 from farfield.core.settings import OptimizerSettings, TrainSettings
 from farfield.storage.files import locked
+from farfield.study import resolution as configuration
 from farfield.training.schedule import Schedule, learning_rate
 from farfield.training.selection import Validation, chosen
 

@@ -18,7 +18,6 @@ from .api.studies import list_recipes as list_recipes
 from .api.studies import reproduce as reproduce
 from .api.studies import train as train
 from .api.studies import write_report as write_report
-from .configuration.request import Options as Options
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
 from .core.search import Choice as Choice
@@ -38,6 +37,7 @@ from .pipeline.model import Model as Model
 from .report.page import Report as Report
 from .server.application import asgi_app as asgi_app
 from .server.listener import serve as serve
+from .study.request import Options as Options
 from .tasks.classification.task import Prediction as Prediction
 from .tasks.multilabel import LabelsPrediction as LabelsPrediction
 from .tasks.regression import ValuePrediction as ValuePrediction

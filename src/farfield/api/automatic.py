@@ -80,7 +80,6 @@ def auto(
     from farfield.automl import folder
     from farfield.automl.pace import Clock
     from farfield.automl.summary import AutoSummary
-    from farfield.configuration.request import Request
     from farfield.pipeline.card import model_files, read_model
     from farfield.pipeline.model import Model
     from farfield.report.auto_page import auto_verdict, leaderboard
@@ -88,6 +87,7 @@ def auto(
     from farfield.study.cluster import open_runner
     from farfield.study.planner import Planner, find_domains, make_fold
     from farfield.study.records import SUMMARY_FILE
+    from farfield.study.request import Request
 
     if replay and not Path(replay).is_file():
         raise InputError(f"{replay} does not exist: give --replay the summary.json that `farfield auto` wrote.")

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from farfield.api.models import match_modalities, opened, settings_for
-from farfield.configuration.request import Names
 from farfield.core.assignments import flatten, take_section
 from farfield.core.console import say, warn
 from farfield.core.errors import InputError, abridge
@@ -23,6 +22,7 @@ from farfield.storage.files import PathLike
 from farfield.storage.outputs import Guard
 from farfield.storage.records import Record
 from farfield.study.planner import find_domains
+from farfield.study.request import Names
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome, by_domain
 

@@ -4,23 +4,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from farfield.configuration.request import Names, Options, Request, split_names
-from farfield.configuration.resolution import packaged_tables, resolve
 from farfield.core.console import say
 from farfield.core.errors import RunError
 from farfield.core.search import ranges
 from farfield.data.drawings import write_drawings
 from farfield.methods import registry
-from farfield.planners.benchmark import Benchmark, claim_report, run_benchmark
-from farfield.planners.recipes import Recipe
-from farfield.planners.single_run import run_one
 from farfield.report import page
 from farfield.report.page import Report
 from farfield.storage.files import PathLike, make_output_folder
 from farfield.storage.outputs import Guard
+from farfield.study.benchmark import Benchmark, claim_report, run_benchmark
 from farfield.study.cluster import open_runner
 from farfield.study.planner import Planner, Variant, stored_settings, with_category_shift, with_sweep
+from farfield.study.recipes import Recipe
 from farfield.study.records import FAILURE_FILE, Select, has_outcome, read_failures, read_study
+from farfield.study.request import Names, Options, Request, split_names
+from farfield.study.resolution import packaged_tables, resolve
+from farfield.study.single_run import run_one
 from farfield.study.trial import Trial
 
 Targets = str | Sequence[Names] | None

@@ -1,1 +1,1 @@
-"""Trials: planning, rehearsing, running, recording and choosing among them."""
+"""From a request to its settings and trials; running, recording and comparing those."""

@@ -4,7 +4,6 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from farfield.configuration.resolution import Resolved
 from farfield.core.console import say
 from farfield.core.errors import import_extra
 from farfield.data.splits import Sources
@@ -12,6 +11,7 @@ from farfield.formats import hounsfield
 from farfield.functional.random import seeded
 from farfield.methods.base import PlanContext
 from farfield.study.records import LEFT_OUT, RESULT_FILE, TRIAL, variant_name, without
+from farfield.study.resolution import Resolved
 from farfield.study.trial import Trial
 from farfield.training.device import Device
 from farfield.training.loop import Trainer

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from farfield.configuration.request import Names, Request, overlay, split_names
-from farfield.configuration.resolution import Hardware, Resolved, resolve
 from farfield.core.assignments import data_settings
 from farfield.core.console import warn
 from farfield.core.errors import InputError, abridge
@@ -23,6 +21,8 @@ from farfield.models.weights import weights_file
 from farfield.storage.files import file_digest
 from farfield.storage.outputs import Guard
 from farfield.study.records import RUN_FILE, SHIFT, STUDY_FILE, Provenance, RunRecord, RunSpec, StudyRecord
+from farfield.study.request import Names, Request, overlay, split_names
+from farfield.study.resolution import Hardware, Resolved, resolve
 from farfield.study.trial import Trial
 from farfield.tasks import task_named
 

@@ -11,7 +11,6 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from farfield.configuration.resolution import Resolved
 from farfield.core.errors import InputError, abridge
 from farfield.core.settings import TaskName
 from farfield.data.cache import CachedSample
@@ -19,6 +18,7 @@ from farfield.data.splits import patient_of
 from farfield.metrics.metric import Estimate
 from farfield.storage.files import write_csv
 from farfield.storage.records import Figure, Record, Stored
+from farfield.study.resolution import Resolved
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome, Score
 from farfield.training.selection import Validation

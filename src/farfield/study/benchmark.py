@@ -8,20 +8,19 @@ from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
-from farfield.configuration.request import Names
 from farfield.core.assignments import by_section, flatten
 from farfield.core.console import say, warn
 from farfield.core.errors import InputError, abridge, unknown
 from farfield.core.random import stream
 from farfield.core.search import SearchRange, draw
 from farfield.data.entries import Data
-from farfield.planners.protocols import ProtocolPreset
 from farfield.storage.files import locked
 from farfield.storage.outputs import Guard
 from farfield.study.adapted_trial import adapted_trial
 from farfield.study.cluster import own_share
 from farfield.study.dry_run import announce
 from farfield.study.planner import Fold, Planner, Variant, make_folds
+from farfield.study.protocols import ProtocolPreset
 from farfield.study.records import (
     COLUMNS,
     LEFT_OUT,
@@ -34,6 +33,7 @@ from farfield.study.records import (
     StudyRecord,
     refuse_other_kinds,
 )
+from farfield.study.request import Names
 from farfield.study.runner import Runner, chains
 from farfield.study.trial import Trial
 

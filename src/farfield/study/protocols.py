@@ -6,17 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from farfield.configuration.request import Request, overlay
-from farfield.configuration.resolution import Resolved, packaged_table, packaged_tables
 from farfield.core.assignments import flatten
 from farfield.core.errors import InputError
 from farfield.core.search import Choice, LogUniform, SearchRange
 from farfield.core.settings import SECTIONS, Settings, TaskName
 from farfield.data.dataset import Dataset
-from farfield.planners.recipes import PublicDataset, PublishedScores, changed_settings
 from farfield.storage.records import Stored
 from farfield.study.planner import Fold
+from farfield.study.recipes import PublicDataset, PublishedScores, changed_settings
 from farfield.study.records import Protocol, Published
+from farfield.study.request import Request, overlay
+from farfield.study.resolution import Resolved, packaged_table, packaged_tables
 
 BATCH = "train.batch_size"
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from farfield.configuration.request import Names, Request
 from farfield.methods.registry import built_in, combine
 from farfield.study.dry_run import announce
 from farfield.study.planner import Planner, Variant, find_domains, make_fold, stored_settings
 from farfield.study.records import RUN_FILE, RunRecord, refuse_other_kinds
+from farfield.study.request import Names, Request
 from farfield.study.runner import execute
 from farfield.training.device import choose_device, join_ranks
 

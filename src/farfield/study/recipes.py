@@ -5,8 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from farfield.configuration.request import Names, Request, split_names
-from farfield.configuration.resolution import Resolved, packaged_table, packaged_tables
 from farfield.core.assignments import flatten
 from farfield.core.errors import InputError, abridge
 from farfield.core.names import fold, squeeze
@@ -15,6 +13,8 @@ from farfield.methods.registry import combine
 from farfield.storage.records import Stored
 from farfield.study.planner import Variant, with_category_shift, with_sweep
 from farfield.study.records import Published, PublishedRow
+from farfield.study.request import Names, Request, split_names
+from farfield.study.resolution import Resolved, packaged_table, packaged_tables
 from farfield.tasks import Task
 
 # The papers never balance classes. Left to `auto`, a category shift would change the loss and the metric too.

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from importlib.resources import files
 from typing import Any, Protocol, Self
 
-from farfield.configuration.request import Request, overlay
 from farfield.core.assignments import assignment, by_section, flatten, setting_names, validated
 from farfield.core.errors import InputError, unknown
 from farfield.core.settings import SECTIONS, Settings, TaskName
@@ -14,6 +13,7 @@ from farfield.methods import registry
 from farfield.methods.base import Method
 from farfield.models.weights import resolve_weights
 from farfield.storage.records import Stored
+from farfield.study.request import Request, overlay
 
 # timm's "a1" weights hardly move at the papers' SGD rates.
 FOR_A1_WEIGHTS = {"optimizer.name": "adamw", "optimizer.lr": 5e-4, "optimizer.head_lr_factor": 1}

@@ -1,1 +1,0 @@
-"""From what the user asked for to the full settings of a run."""

@@ -1,1 +1,0 @@
-"""What `train`, `benchmark` and `reproduce` each ask of the one runner."""
