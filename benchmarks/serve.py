@@ -56,7 +56,7 @@ def with_predict():
     good = [file for file in files if file]
     for start in range(0, len(good), len(found)):  # within one call it would answer each file only once
         some = good[start : start + len(found)]
-        expected.update(zip(some, map(model.task.row, model.predict(some)), strict=True))
+        expected.update(zip(some, map(model.task.output.row, model.predict(some)), strict=True))
 
 
 def ask(connection, file):

@@ -101,7 +101,7 @@ def test_each_file_has_its_item_whatever_its_name(client, model, pictures, tmp_p
 
 def test_an_unforeseen_fault_fails_only_its_file_and_logs_no_name(client, model, pictures, monkeypatch, capfd):
     def reply(sample, prediction):
-        return model.task.row(prediction) | {"path": {"good.png": "good.png"}[sample.name]}
+        return model.task.output.row(prediction) | {"path": {"good.png": "good.png"}[sample.name]}
 
     monkeypatch.setattr(model.task, "reply", reply)
     content = (pictures / "a/cat/0.png").read_bytes()

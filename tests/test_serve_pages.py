@@ -230,4 +230,6 @@ def test_several_labels_and_numbers_are_typed(column, cells, keys, saved, page, 
         assert "on 5 randomly drawn" in page.inner_text("#score")
         page.get_by_text("Try it on other files").click()
         page.set_input_files("#files", tmp_path / "site/0.png")
-        expect(page.locator("article h2")).to_have_text(model.task.in_words(*model.predict(tmp_path / "site/0.png")))
+        expect(page.locator("article h2")).to_have_text(
+            model.task.output.in_words(*model.predict(tmp_path / "site/0.png"))
+        )

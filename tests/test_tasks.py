@@ -188,7 +188,7 @@ def test_an_interval_holds_its_share_of_new_values(patients):
     random, task, held = np.random.default_rng(patients), Regression(["value"], Preprocessing(size=32)), []
     for _ in range(200):
         errors = np.repeat(random.uniform(-1, 1, patients), 3)[:, None]  # a patient's three pictures err alike
-        (margin,) = task.cutoffs(errors, 0 * errors, np.repeat(np.arange(patients), 3))
+        (margin,) = task.calibrator.cutoffs(errors, 0 * errors, np.repeat(np.arange(patients), 3))
         held.append(margin.width)  # of uniform errors, that is the share within it
     assert margin.share == 0.9 and 0.89 < np.mean(held) < 0.93
 

@@ -38,7 +38,7 @@ from .report.page import Report as Report
 from .server.application import asgi_app as asgi_app
 from .server.listener import serve as serve
 from .study.request import Options as Options
-from .tasks.classification.task import Prediction as Prediction
+from .tasks.classification.output import Prediction as Prediction
 from .tasks.multilabel import LabelsPrediction as LabelsPrediction
 from .tasks.regression import ValuePrediction as ValuePrediction
 from .tasks.segmentation.files import MaskPrediction as MaskPrediction

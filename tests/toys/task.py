@@ -7,7 +7,9 @@ from torch import nn
 
 from farfield.display.tables import Table
 from farfield.metrics.metric import Metric
+from farfield.report.sections import task_sections
 from farfield.tasks import Task
+from farfield.tasks.output import Output
 
 
 class Error(Metric):
@@ -26,8 +28,14 @@ class Value:
     value: float
 
 
+class NumberOutput(Output):
+    def prediction(self, sample, answer, unfamiliar, decoded=None):
+        return Value(sample.name, answer.values.item())
+
+
 class Number(Task):
     name, metrics, label_column = "toy_number", ("toy_error",), "value"
+    output_kind = NumberOutput
 
     @staticmethod
     def activation(logits):
@@ -39,9 +47,8 @@ class Number(Task):
     def make_loss(self, entries, settings):
         return nn.L1Loss()
 
-    def prediction(self, sample, answer, unfamiliar, decoded=None):
-        return Value(sample.name, answer.values.item())
 
-    def sections(self, outcomes, examples):
-        rows = [[each.sample.name, f"{each.loss:.2f}"] for each in sorted(outcomes, key=lambda each: -each.loss)[:3]]
-        return [Table("errors", "The largest errors", ["File", "Error"], rows)]
+@task_sections.register(Number)
+def largest_errors(task, outcomes, examples):
+    rows = [[each.sample.name, f"{each.loss:.2f}"] for each in sorted(outcomes, key=lambda each: -each.loss)[:3]]
+    return [Table("errors", "The largest errors", ["File", "Error"], rows)]

@@ -34,7 +34,7 @@ def adapted_model(choice: Choice, parent: Model) -> Model:
     if site.features.at_heads:
         _set_confidence(card, choice, scored if choice.used_labels else None)
     elif choice.method and scored:
-        card.steps = site.task.cutoffs(scored.results, scored.references, scored.patients)
+        card.steps = site.task.calibrator.cutoffs(scored.results, scored.references, scored.patients)
     return Model(card, card.make_task().predictor(site.networks).eval())
 
 
@@ -49,9 +49,9 @@ def _set_confidence(card: ModelCard, choice: Choice, scored: Scored | None) -> N
     if scored:
         plain = tempered(scored.results, 1 / choice.parent.task.temperature)
         temperature = fit_temperature(plain, scored.references)
-        cutoffs = choice.model.task.cutoffs(tempered(plain, temperature), scored.references, scored.patients)
+        cutoffs = choice.model.task.calibrator.cutoffs(tempered(plain, temperature), scored.references, scored.patients)
     else:  # no sample backs them any more
-        cutoffs = choice.model.task.cutoffs(np.zeros((0, len(card.classes))), np.zeros(0), np.zeros(0))
+        cutoffs = choice.model.task.calibrator.cutoffs(np.zeros((0, len(card.classes))), np.zeros(0), np.zeros(0))
     card.steps = [Temperature(value=temperature)] if scored else []
     card.steps += [step for step in cutoffs if not isinstance(step, Temperature)]
     probabilities = choice.model.probabilities(temperature)

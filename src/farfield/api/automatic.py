@@ -115,7 +115,7 @@ def auto(
             unit = "site" if search.pool.leaves_sites_out else "fold"
             report = ModelPage(
                 title=f"A model for {planner.path.name}",
-                verdict=auto_verdict(summary, card, model.task.remarks(outcomes)),
+                verdict=auto_verdict(summary, card, model.task.calibrator.remarks(outcomes)),
                 works=summary.works is not False,
                 card=card,
                 metric=summary.metric,

@@ -91,11 +91,11 @@ def evaluate(
     scores |= {
         "domains": {domain: _figures(task, part, metric) for domain, part in by_domain(outcomes).items()},
         "left_out": len(given_entries) - len(entries),
-        "verdict": [verdict, *remarks, *task.remarks(outcomes)],
+        "verdict": [verdict, *remarks, *task.calibrator.remarks(outcomes)],
     }
     if out:
         Evaluation(scores=scores).write(Path(out, SCORES_FILE))
-        task.write_outcomes(Path(out, SAMPLES_FILE), outcomes)
+        task.output.write_outcomes(Path(out, SAMPLES_FILE), outcomes)
         ModelPage(
             title=f"Evaluation of {model}",
             verdict=scores["verdict"],
@@ -104,7 +104,7 @@ def evaluate(
             metric=metric,
             outcomes=outcomes,
             scored_on=f"The saved model scored each sample. {SAMPLES_FILE}, beside this page, has each one's result.",
-            examples=task.examples(model.module, entries, outcomes, page.mistakes),
+            examples=task.output.examples(model.module, entries, outcomes, page.mistakes),
             facts=model.facts(),
         ).write(Path(out, PAGE_FILE))
     return scores

@@ -1,6 +1,5 @@
 """Using a trained model."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -52,10 +51,7 @@ def predict(
     Example:
         farfield.predict("runs/a/model", ["new-site", "x.jpg"], out="predictions.csv")
     """
-    model = copy.copy(opened(model, network, device))
-    if format:
-        model.task = model.task.in_format(format)
-    model.write_predictions(paths, out=out, overwrite=overwrite)
+    opened(model, network, device).write_predictions(paths, out=out, format=format, overwrite=overwrite)
 
 
 def settings_for(card: ModelCard, settings: Mapping[str, Any] | None, skip_bad: bool) -> DataSettings:

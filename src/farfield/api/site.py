@@ -174,7 +174,7 @@ def _adapt_page(choice: Choice, adapted: Model, parent: Model, data: Path) -> Si
     verdict, site, known = choice.verdict, choice.parent, card.verdict or parent.card.verdict
     if known and not known.score.works:
         verdict.append(str(known) if card.verdict else f"This was found of the parent. {known}")
-    verdict += card.make_task().remarks([])
+    verdict += card.make_task().calibrator.remarks([])
     if card.review:
         verdict.append(review_in_words(card.review))
     models = {"The parent": site} | ({"The new model": choice.model} if choice.method else {})
@@ -203,8 +203,8 @@ def _compared(choice: Choice, *models: Model) -> list[tuple[str, list[tuple[str,
     shown: dict[str, list[tuple[str, bytes]]] = {sample.name: [] for sample in samples}
     for model in models:
         for sample, decoded, answer in model.answers(samples, []):
-            words = model.task.in_words(model.task.prediction(sample, answer, False, decoded))
-            caption, jpeg = next(iter(model.task.previews(decoded.arrays["image"], answer).items()))
+            words = model.task.output.in_words(model.task.output.prediction(sample, answer, False, decoded))
+            caption, jpeg = next(iter(model.task.output.previews(decoded.arrays["image"], answer).items()))
             shown[sample.name].append((f"{words} ({caption})" if caption else words, jpeg))
     return list(shown.items())
 

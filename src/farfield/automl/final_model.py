@@ -43,17 +43,17 @@ def calibrate(
     if not table.columns:
         return
     results = [trial.result for trial in evidence[0].folds if trial.finished]
-    card.steps, card.review = table.task.calibration(
+    card.steps, card.review = table.task.calibrator.fit(
         table.aligned(tuple(e.candidate.name for e in members)), review_accuracy
     )
-    for step in card.make_task().optional_steps():
+    for step in card.make_task().calibrator.optional_steps():
         gains = [each.step_gains[step.kind] for each in results]
         # A closer look is idle where objects are large, as they may be at every source, so it only has to do no harm.
         if np.mean(gains) >= (-LEAST_GAIN if step == CloserLook() else LEAST_GAIN) and min(gains) > -MOST_LOSS:
             card.steps.append(step)
     task, sites = card.make_task(), list(table.estimate().values())
-    if validated := task.averaged([each.final.outcomes("val", task) for each in members]):
-        card.source_statistics = task.source_statistics(validated)
+    if validated := task.calibrator.averaged([each.final.outcomes("val", task) for each in members]):
+        card.source_statistics = task.calibrator.source_statistics(validated)
     card.verdict = Verdict(score=table.score(), on="other samples of its training sites")
     if pool.leaves_sites_out:
         card.verdict.on, card.verdict.next_site = "sites that were left out of training", next_site(sites)

@@ -101,12 +101,14 @@ def left_out_outcomes(search: Search, model: Model, most: int) -> tuple[list[Out
     """Those of the model's members under its calibration, and pictures of some."""
     if not search.table.columns:
         return [], {}
-    outcomes = model.task.averaged(search.table.aligned(tuple(each.candidate.name for each in search.model)))
+    outcomes = model.task.calibrator.averaged(search.table.aligned(tuple(each.candidate.name for each in search.model)))
     # Only a fold's own network can draw on a site that it left out.
     if drawn := [file for trial in search.evidence[0].folds for file in sorted(trial.folder.glob("*.png"))]:
         return outcomes, {str(file): file.read_bytes() for file in drawn[:most]}
     entries = {each.sample.name: each for each in search.pool.data(search.pool.sizes[-1]).entries}
-    return outcomes, model.task.examples(model.module, [entries[each.sample.name] for each in outcomes], outcomes, most)
+    return outcomes, model.task.output.examples(
+        model.module, [entries[each.sample.name] for each in outcomes], outcomes, most
+    )
 
 
 def score_target(search: Search, model: Model, target: tuple[str, ...], summary: AutoSummary) -> None:
@@ -125,6 +127,6 @@ def score_target(search: Search, model: Model, target: tuple[str, ...], summary:
     for notice in model.task.notices(entries):
         say(notice)
     outcomes = model.assess(entries, f"Scoring {'+'.join(target)}")
-    model.task.write_outcomes(search.out / TARGET_FILE, outcomes)
+    model.task.output.write_outcomes(search.out / TARGET_FILE, outcomes)
     summary.target_score = model.task.estimate(outcomes, pool.metric)
     summary.target_minutes = round((time.monotonic() - start) / 60, 2)

@@ -33,7 +33,7 @@ class LeftOutTable:
         return [[column[name] for name in common] for column in by_name]
 
     def outcomes(self, members: Members) -> list[Outcome]:
-        return self.task.averaged(self.aligned(members))
+        return self.task.calibrator.averaged(self.aligned(members))
 
     def scores(self, members: Members) -> dict[str, Estimate]:
         return {site: self.task.estimate(part, self.metric) for site, part in by_domain(self.outcomes(members)).items()}
@@ -54,7 +54,9 @@ class LeftOutTable:
     @functools.cache  # noqa: B019 (a search makes few tables)
     def _differences(self, ours: Members, theirs: Members) -> dict[str, tuple[float, float, int]]:
         columns = self.aligned(ours + theirs)
-        first, second = (by_domain(self.task.averaged(each)) for each in (columns[: len(ours)], columns[len(ours) :]))
+        first, second = (
+            by_domain(self.task.calibrator.averaged(each)) for each in (columns[: len(ours)], columns[len(ours) :])
+        )
         return {site: self._difference(first[site], second[site]) for site in first}
 
     def _difference(self, ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> tuple[float, float, int]:

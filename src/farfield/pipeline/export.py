@@ -41,7 +41,7 @@ def export_onnx(model: Model, out: Path, overwrite: bool) -> float:
             predictor,
             (_probes(card, 2),),
             input_names=["images"],
-            output_names=[model.task.output_name],
+            output_names=[model.task.output.graph_name],
             dynamic_shapes=({0: "batch"},),
             opset_version=OPSET,
             verbose=False,
@@ -105,10 +105,10 @@ def _metadata(model: Model) -> dict[str, str]:
     card, preprocessing = model.card, model.card.preprocessing
     if preprocessing.takes_scans:
         values, (before, after) = preprocessing.describe_voxels(), model.task.geometry.steps_in_words()
-        after = [*after, *model.task.steps_after()]
+        after = [*after, *model.task.output.steps_after()]
     else:
         values, before = preprocessing.describe_pixels(), ["Give the picture at its own size."]
-        after = _without(card, RemoveSmall).make_task().steps_after()
+        after = _without(card, RemoveSmall).make_task().output.steps_after()
     return {
         "format_version": "1",
         "task": card.task,

@@ -71,15 +71,17 @@ class Model:
         raise_problems(problems)
         return np.array(features, dtype=np.float32).reshape(-1, self.module.first.width)
 
-    def write_predictions(self, paths: Inputs, *, out: PathLike, overwrite: bool = False) -> None:
+    def write_predictions(
+        self, paths: Inputs, *, out: PathLike, format: str | None = None, overwrite: bool = False
+    ) -> None:
         """Write a CSV table or a folder of masks for the good files, then raise `InputError` for any bad ones."""
-        given = as_list(paths)
+        given, output = as_list(paths), self.task.output.in_format(format) if format else self.task.output
         samples, problems = find_samples(given, self.card.preprocessing)
         known = len(problems)
         if samples:
             read = [*given, *self.files, *(file for sample in samples for file in sample.files)]
             guard = Guard([Path(each) for each in read if isinstance(each, str | os.PathLike)], overwrite)
-            self.task.claim(Path(out), samples, guard)(self._predictions(samples, problems))
+            output.claim(Path(out), samples, guard)(self._predictions(samples, problems))
         written = len(problems) - known < len(samples)
         raise_problems(problems, f"The results for any other files are in {out}." if written else "")
 
@@ -88,7 +90,7 @@ class Model:
         for sample, decoded, answer in self.answers(samples, problems):
             if strange := self.is_unfamiliar(answer):
                 unfamiliar.append(sample.name)
-            yield sample, self.task.prediction(sample, answer, strange, decoded)
+            yield sample, self.task.output.prediction(sample, answer, strange, decoded)
         if unfamiliar:
             warn(
                 f"{len(unfamiliar)} of {len(samples)} inputs are unfamiliar: their style lies far from the sources', "
@@ -133,7 +135,7 @@ class Model:
         """JPEGs by caption, of the sample at its own size. Without an answer they give nothing of it away."""
         decoding = self.card.preprocessing.decoding
         pixels = (decode(sample, replace(decoding, size=None)) if decoding.size else decoded).arrays["image"]
-        return self.task.previews(pixels, answer) if answer else previews(pixels)
+        return self.task.output.previews(pixels, answer) if answer else previews(pixels)
 
     def assess(
         self, entries: Sequence[CachedSample], title: str = "Scoring", *, thorough: bool = True

@@ -36,8 +36,8 @@ def save_and_score(
     if not all(np.isfinite([each.loss, *each.features, *each.style]).all() for each in val):
         raise RunError("The trained network's output is NaN or infinite: try a lower optimizer.lr in a new --out.")
     if val:
-        card.steps = task.steps = task.cutoffs(*task.arrays(val))
-        card.source_statistics = task.source_statistics(val)
+        card.steps = task.steps = task.calibrator.cutoffs(*task.arrays(val))
+        card.source_statistics = task.calibrator.source_statistics(val)
         score = task.estimate(val, card.metric or task.metrics[0])
         card.verdict = card.verdict or Verdict(score=score, on="validation data of its training sites")
     if model_folder and val:
@@ -48,10 +48,10 @@ def save_and_score(
 
     outcomes = {split: part for split, part in {"val": val, "test": model.assess(test, title)}.items() if part}
     for split, part in outcomes.items():
-        task.write_outcomes(folder / f"predictions-{split}.csv", part)
+        task.output.write_outcomes(folder / f"predictions-{split}.csv", part)
     if outcomes:
         shown = test or sources.val
-        task.illustrate(folder, model.module, shown, outcomes["test" if test else "val"])
+        task.output.illustrate(folder, model.module, shown, outcomes["test" if test else "val"])
         _write_views(model, folder / VIEWS_FILE, task.geometry.prepare(shown[:1])[0], outcomes)
     return outcomes
 

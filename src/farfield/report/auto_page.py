@@ -20,7 +20,7 @@ def auto_verdict(summary: AutoSummary, card: ModelCard, remarks: Sequence[str] =
         verdict.append(f"There was no time to leave out {abridge(summary.not_estimated)}: give more minutes for that.")
     about = {each.name: each.about for each in summary.tried if each.name in summary.members}
     verdict.append(f"The model is {summary.chosen}{': ' if about else ''}{', averaged with '.join(about.values())}.")
-    if steps := [step.kind for step in card.steps if step in card.make_task().optional_steps()]:
+    if steps := [step.kind for step in card.steps if step in card.make_task().calibrator.optional_steps()]:
         verdict.append(f"It takes these further steps, which were tried on left-out data: {', '.join(steps)}.")
     if card.review and card.review.below > 1:
         verdict.append(

@@ -25,8 +25,10 @@ class ModelPage:
     tables: Sequence[Table] = ()
 
     def write(self, path: Path) -> None:
+        from farfield.report.sections import task_sections  # only a page needs matplotlib
+
         task = self.card.make_task()
         sites = {site: task.estimate(part, self.metric) for site, part in by_domain(self.outcomes).items()}
-        sections = task.sections(self.outcomes, self.examples) if self.outcomes else []
+        sections = task_sections(task, self.outcomes, self.examples) if self.outcomes else []
         values = {"metric": METRICS[self.metric], "sites": sites, "sections": sections}
         write_page(path, "report/model.html", title=self.title, page=self, **values)

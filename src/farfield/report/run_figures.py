@@ -20,7 +20,7 @@ from farfield.report.results import Results
 from farfield.storage.files import read_csv
 from farfield.study.comparison import Row
 from farfield.study.records import RunResult
-from farfield.tasks.classification.task import CONFUSION_FILE
+from farfield.tasks.classification.output import CONFUSION_FILE
 
 MOST_NAMED_CLASSES = 20
 SHOWN_MAPS = 4

@@ -40,9 +40,15 @@ class Labelling:
 
     def __init__(self, model: Model, site: Path, out: Path, format: str | None = None) -> None:
         if format:
-            model.task.in_format(format)  # which refuses a wrong name
+            model.task.output.in_format(format)  # which refuses a wrong name
         self.format = format
-        self.model, self.task, self.site, self.out, self.form = model, model.task, site, out, model.task.label_form()
+        self.model, self.task, self.site, self.out, self.form = (
+            model,
+            model.task,
+            site,
+            out,
+            model.task.output.label_form(),
+        )
         found, problems = find_samples(site, model.card.preprocessing)
         found = [each for each in found if not each.images[0].resolve().is_relative_to(out.resolve() / OUTLINES)]
         if not found:
@@ -121,8 +127,8 @@ class Labelling:
         answered = list(self.model.answers([self.drawn[path]], problems))
         raise_problems(problems)
         ((sample, decoded, answer),) = answered
-        prediction = self.task.prediction(sample, answer, False, decoded)
-        seen: dict[str, Any] = {"words": self.task.in_words(prediction)}
+        prediction = self.task.output.prediction(sample, answer, False, decoded)
+        seen: dict[str, Any] = {"words": self.task.output.in_words(prediction)}
         if self.form.kind != "file":
             return seen | {"pictures": self.model.previews(sample, decoded, None)}
         return seen | {
@@ -134,12 +140,12 @@ class Labelling:
         """The model's outline, which is never written a second time. A tool's format comes with a copy of the image."""
         folder = self.out / OUTLINES / f"{self._lot(sample):08x}"  # scans often share one name
         if not self.format:
-            reply = self.task.reply(sample, prediction)
+            reply = self.task.output.reply(sample, prediction)
             if not (file := folder / reply["mask_name"]).exists():
                 write_output(file, reply["mask"])
             return file
         if not (folder := folder.with_suffix(f".{self.format}")).exists():
-            self.task.in_format(self.format).claim(folder, [sample], Guard(sample.files))([(sample, prediction)])
+            self.task.output.in_format(self.format).claim(folder, [sample], Guard(sample.files))([(sample, prediction)])
         return read_dataset(folder, DataSettings()).samples[0].mask or folder
 
     def score(self, table: LabelTable) -> Estimate | None:

@@ -97,10 +97,10 @@ class Worker:
 
     def _item(self, sample: Sample, decoded: Decoded, answer: Answer, for_page: bool) -> Item:
         task, unfamiliar = self.model.task, self.model.is_unfamiliar(answer)
-        prediction = task.prediction(sample, answer, unfamiliar, decoded)
+        prediction = task.output.prediction(sample, answer, unfamiliar, decoded)
         item = {
             name: base64.b64encode(value).decode() if isinstance(value, bytes) else value
-            for name, value in task.reply(sample, prediction).items()
+            for name, value in task.output.reply(sample, prediction).items()
         }
         item["unfamiliar"] = unfamiliar
         if "review" in item:
@@ -110,6 +110,6 @@ class Worker:
         if for_page:
             previews = self.model.previews(sample, decoded, answer).items()
             pictures = [(caption, data_uri(jpeg, "jpeg")) for caption, jpeg in previews]
-            item["for_page"] = {"words": task.in_words(prediction), "pictures": pictures}
+            item["for_page"] = {"words": task.output.in_words(prediction), "pictures": pictures}
         self.meters.unfamiliar.inc(unfamiliar)
         return item

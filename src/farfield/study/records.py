@@ -142,7 +142,7 @@ class StoredOutcome(Stored):
         return cls(domain=entry.sample.domain, digest=entry.info.digest, details=outcome.details, **values)
 
     def restored(self, entry: CachedSample, task: Task, classes: list[str]) -> Outcome:
-        result, nothing = task.in_own_classes(self.result, classes), np.zeros(0)
+        result, nothing = task.calibrator.in_own_classes(self.result, classes), np.zeros(0)
         return Outcome(entry.sample, patient_of(entry), nothing, nothing, 0, result, self.reference, self.details)
 
 

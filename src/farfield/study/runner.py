@@ -197,7 +197,7 @@ def _finish(trial: Trial, trainer: Trainer, state: TrainingState) -> None:
 
 def _gains(model: Model, entries: list[CachedSample], metric: str) -> tuple[dict[str, float], dict[str, float]]:
     """At a left-out site: what each adaptation method would gain, and each step after the network."""
-    if model.task.optional_steps():  # each takes a pass of its own over the samples
+    if model.task.calibrator.optional_steps():  # each takes a pass of its own over the samples
         entries = sorted(entries, key=lambda entry: entry.info.digest)[:TRIED_SAMPLES]
         while len(entries) > model.task.least_unlabelled() and model.task.geometry.count_inputs(entries) > TRIED_INPUTS:
             entries.pop()
@@ -207,8 +207,10 @@ def _gains(model: Model, entries: list[CachedSample], metric: str) -> tuple[dict
         changed = Model(card, card.make_task().predictor(cast(list[Network], list(model.module.networks))).eval())
         return METRICS[metric].sign * model.task.score(changed.assess(entries, thorough=False), metric)
 
-    plain = score() if model.task.optional_steps() else 0
-    return rehearse(model, entries, metric), {step.kind: score(step) - plain for step in model.task.optional_steps()}
+    plain = score() if model.task.calibrator.optional_steps() else 0
+    return rehearse(model, entries, metric), {
+        step.kind: score(step) - plain for step in model.task.calibrator.optional_steps()
+    }
 
 
 @contextmanager

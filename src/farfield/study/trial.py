@@ -92,7 +92,7 @@ class Trial:
     def claim(self, guard: Guard) -> None:
         if self.finished:  # nothing will be written
             return
-        files = [self.folder / name for name in (*FILES, *self.task_kind.run_files)]
+        files = [self.folder / name for name in (*FILES, *self.task_kind.output_kind.run_files)]
         folders = [self.folder / "model", *([self.folder / "tensorboard"] if self.settings.run.tensorboard else [])]
         guard.claim(files, folders=folders, ours=lambda path: self.is_recorded)
 

@@ -1,4 +1,4 @@
-"""What is predicted. A task owns its targets, activation, loss, metrics, output files and page sections."""
+"""What is predicted. Each task has a `Task`, a `Calibrator` for its thresholds and an `Output` for its files."""
 
 from farfield.core.errors import unknown
 from farfield.tasks.base import TASKS, Task

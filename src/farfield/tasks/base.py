@@ -1,12 +1,8 @@
-"""What training, prediction and pages may ask of a task. The defaults suit one answer for each picture or scan."""
+"""A task: its targets, loss and metrics, and how a network's output becomes an answer."""
 
 import copy
-import itertools
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,55 +13,52 @@ from farfield.core.errors import InputError
 from farfield.core.settings import AugmentSettings, ModelSettings, Settings, TrainSettings
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset, Sample
-from farfield.data.decoder import Decoded
 from farfield.data.preprocessing import Preprocessing
 from farfield.data.splits import domain_indices
 from farfield.data.window_shape import Windowing
-from farfield.display.html import render
-from farfield.display.previews import previews
 from farfield.formats.files import is_scan
 from farfield.geometry.bags import Bags, StoredBags
-from farfield.geometry.base import Geometry, Image, Window, some_slices
+from farfield.geometry.base import Geometry, Window, some_slices
 from farfield.geometry.stored import StoredFeatures, StoredGeometry
 from farfield.geometry.whole import WholePictures
 from farfield.metrics.metric import METRICS, Estimate
 from farfield.models.features import FeatureStore
 from farfield.models.network import Network
 from farfield.models.predictor import Predictor, PredictorOutput
-from farfield.storage.files import write_csv
-from farfield.storage.outputs import Guard
-from farfield.tasks.label_form import LabelForm
+from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.outcomes import Answer, Outcome, Score, by_domain
-from farfield.tasks.source_statistics import SourceStatistics
+from farfield.tasks.output import Output
 from farfield.tasks.steps import Review, Step, Temperature
 
 TASKS: dict[str, type["Task"]] = {}
-Predictions = Iterable[tuple[Sample, Any]]
 WINDOW_SETTINGS = ("spacing", "scale", "whole", "columns", "planned")
 NO_AUGMENTATION = {"augment.crop": [1, 1], "augment.gamma": 1, "train.views": 0} | {
     f"augment.{name}": 0 for name in ("flip", "rotate", "scale", "shear", "jitter", "hue", "grey")
 }
-OWN_COLUMNS = ("path", "label", "confidence", "unfamiliar", "review", "flagged", "slices", "domain", "reference")
-SHOWN_SLICES, SHOWN_SCANS = 3, 4
+SHOWN_SLICES = 3
 FOR_BAGS = {"model.dimensions": 3, "model.slices": 24, "train.batch_size": 8}
 
 
 class Task(ABC):
-    """A subclass is found by its `name`, which the data's layout gives and the model's card stores."""
+    """A subclass is found by its `name`, which the data's layout gives and the model's card stores.
+
+    The defaults suit one answer for each picture or scan. Thresholds and intervals are the job of its `calibrator`,
+    files and replies that of its `output`, and its part of a page is in `report.sections`.
+    """
 
     name: ClassVar[str]
     metrics: ClassVar[tuple[str, ...]]  # the first is the usual one
+    output_kind: ClassVar[type[Output]]
+    calibrator_kind: ClassVar[type[Calibrator]] = Calibrator
     family: ClassVar[str] = "classification"  # whose presets, methods and candidates it takes
     dense: ClassVar[bool] = False  # the network answers for each pixel
     default_method: ClassVar[str] = "erm"
     stored_geometry_kind: ClassVar[type[StoredGeometry]] = StoredFeatures  # on a frozen backbone
     least_validation: ClassVar[int] = 20  # fewer samples than this cannot choose a checkpoint
     style_samples: ClassVar[int] = 256  # enough training samples to know the sources' style
-    run_files: ClassVar[tuple[str, ...]] = ()  # that `illustrate` writes
     single_label: ClassVar[bool] = False  # a sample's answer is a probability for each class, of which one is right
     label_column: ClassVar[str] = "label"  # of a manifest
     label_field: ClassVar[str] = ""  # of a `Sample`, where it is not called as that column
-    output_name: ClassVar[str] = "probabilities"  # of an exported graph
     takes_augmentation: ClassVar[bool] = True  # if not, it is left to the user to turn on what keeps an answer true
     adaptations: ClassVar[tuple[str, ...]] = (
         "correct",
@@ -87,6 +80,16 @@ class Task(ABC):
         """`classes` names the network's outputs."""
         self.classes, self.preprocessing, self.steps, self.review = list(classes), preprocessing, list(steps), review
         self.geometry = self.make_geometry()
+
+    @property
+    def calibrator(self) -> Calibrator:
+        return self.calibrator_kind(self)
+
+    @property
+    def output(self) -> Output:
+        return self.output_kind(self)
+
+    # Deciding the task from the sources
 
     def make_geometry(self) -> Geometry:
         return (Bags if self.preprocessing.takes_scans else WholePictures)(self.preprocessing)
@@ -200,14 +203,6 @@ class Task(ABC):
     def temperature(self) -> float:
         return next((step.value for step in self.steps if isinstance(step, Temperature)), 1.0)
 
-    def steps_with(self, step: Step) -> list[Step]:
-        """In place of any of its kind."""
-        return [*(each for each in self.steps if each.kind != step.kind), step]
-
-    def optional_steps(self) -> list[Step]:
-        """Those that `auto` tries at left-out sites, and keeps if they gain."""
-        return []
-
     def predictor(self, networks: Sequence[Network]) -> Predictor:
         return Predictor(networks, activation=self.activation, temperature=self.temperature)
 
@@ -217,10 +212,6 @@ class Task(ABC):
         values, features, style = (e.numpy().copy() for e in (output.probabilities, output.features, output.style))
         slices = [] if output.slices is None else (output.slices[:SHOWN_SLICES] + 1).tolist()
         return Answer(values, features, style, tuple(slices))
-
-    def steps_after(self) -> list[str]:
-        """What `answer` and `prediction` do, in words, for those who deploy without Farfield."""
-        return []
 
     # Scoring
 
@@ -284,133 +275,9 @@ class Task(ABC):
         """So many samples of a new site are worth a person's labels."""
         return 5 * len(self.classes)
 
-    def in_own_classes(self, result: Any, classes: Sequence[str]) -> Any:
-        """The result of a model that knew these classes, as a fold's may know fewer."""
-        return result
-
-    def averaged(self, columns: Sequence[Sequence[Outcome]]) -> list[Outcome]:
-        """From each member's uncalibrated outcomes for the same samples, those of the whole model."""
-        results = (
-            self.mean_result(np.array([[each.result for each in column] for column in columns])) if columns[0] else ()
-        )
-        return [replace(outcome, result=result) for outcome, result in zip(columns[0], results, strict=True)]
-
-    def mean_result(self, results: np.ndarray) -> np.ndarray:
-        return results.mean(0)
-
-    def calibration(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
-        """Fitted to the members' outcomes at left-out sites. `accuracy` is the aim for what is not reviewed."""
-        return [], None
-
-    def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
-        """Its steps, with those that change no result fitted anew to samples that did not teach the model."""
-        return self.steps
-
-    def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
-        """Sentences to follow a verdict, on what its one score leaves out."""
-        return []
-
-    def source_statistics(self, outcomes: Sequence[Outcome]) -> SourceStatistics | None:
-        """What `check` and `adapt` hold a new site's answers against."""
-        return None
-
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
         """What to tell the user before scoring these entries."""
         return []
-
-    # Files and pages
-
-    @abstractmethod
-    def prediction(self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None) -> Any:
-        """What `Model.predict` returns for a sample: a dataclass."""
-
-    def row(self, prediction: Any) -> dict[str, Any]:
-        return asdict(prediction)
-
-    def reply(self, sample: Sample, prediction: Any) -> dict[str, Any]:
-        """What the service returns as JSON."""
-        return self.row(prediction)
-
-    def in_words(self, prediction: Any) -> str:
-        """The answer in a line, for a page."""
-        return ", ".join(f"{name} {cell}" for name, cell in list(self.row(prediction).items())[1:2])
-
-    def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
-        """JPEGs by caption, which show the answer on a sample's (slices, rows, columns, channels)."""
-        return previews(pixels, np.isin(1 + np.arange(len(pixels)), answer.slices).astype(float))
-
-    def label_form(self) -> LabelForm:
-        return LabelForm("number")
-
-    def in_format(self, name: str) -> Self:
-        """The same task, whose `claim` writes a labelling tool's files."""
-        raise InputError(f"--format {name} is for masks, and this model does {self.name}: leave it out.")
-
-    def claim(self, out: Path, samples: Sequence[Sample], guard: Guard) -> Callable[[Predictions], None]:
-        """Make sure that the samples' predictions may be written to `out`, and return what writes them."""
-        if out.is_dir() or out.suffix.lower() != ".csv":
-            raise InputError(
-                f"This model gives one answer for each sample, and {out} is not a table: give --out predictions.csv."
-            )
-        guard.claim([out])
-        return lambda predictions: write_rows(out, (self.row(prediction) for _, prediction in predictions))
-
-    def outcome_row(self, outcome: Outcome) -> dict[str, Any]:
-        answer = Answer(outcome.result, outcome.features, outcome.style)
-        row = self.row(self.prediction(outcome.sample, answer, False))
-        row = {name: cell for name, cell in row.items() if name not in ("unfamiliar", "review")}
-        reference = getattr(outcome.sample, self.label_field or self.label_column)
-        return row | {"domain": outcome.sample.domain, "reference": str(reference)}
-
-    def write_outcomes(self, path: Path, outcomes: Sequence[Outcome]) -> None:
-        write_rows(path, map(self.outcome_row, outcomes))
-
-    def illustrate(  # noqa: B027 (optional)
-        self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]
-    ) -> None:
-        """Store the `run_files`, which show the errors on these entries in a benchmark's report."""
-
-    def examples(
-        self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
-    ) -> dict[str, bytes]:
-        """Pictures for `sections`, by their sample's name. Here, the slices that mattered in a few unlike scans."""
-        pictures: dict[str, bytes] = {}
-        if isinstance(self.geometry, Bags) and most:
-            by_answer = np.argsort([each.result[0] for each in outcomes])
-            places = np.unique(by_answer[np.linspace(0, len(entries) - 1, SHOWN_SCANS).astype(int)])
-            for entry in self.preprocessing.prepare([entries[at] for at in places]):
-                image = Image(entry.sample.name, entry.info, entry.read())
-                shown = self.previews(image.pixels, self.answer(*self.geometry.apply(predictor, [image])))
-                pictures |= {f"{image.name}\n{caption}": jpeg for caption, jpeg in shown.items()}
-        return pictures
-
-    def sections(self, outcomes: Sequence[Outcome], examples: Mapping[str, bytes]) -> list[Any]:
-        """Its part of a model's page: tables, figures or rendered HTML."""
-        slices = defaultdict(list)
-        for key in (key for key in examples if "\n" in key):
-            name, _, title = key.rpartition("\n")
-            slices[name].append((title, examples[key]))
-        scans = [(self.outcome_row(e), slices[e.sample.name]) for e in outcomes if e.sample.name in slices]
-        return [render("tasks/slices.html", scans=scans, column=self.label_column)] if scans else []
-
-
-def as_row(first: dict[str, Any], probabilities: Mapping[str, float], **last: Any) -> dict[str, Any]:
-    """The cells of a table of predictions. Of the `last`, those that are None get no column."""
-    row = dict(first)
-    for name, probability in probabilities.items():
-        while name in OWN_COLUMNS or name in row:
-            name = f"p_{name}"
-        row[name] = round(probability, 7)
-    row |= {
-        name: str(cell).lower() if isinstance(cell, bool) else cell for name, cell in last.items() if cell is not None
-    }
-    return {name: ";".join(map(str, cell)) if isinstance(cell, tuple) else cell for name, cell in row.items()}
-
-
-def write_rows(path: Path, rows: Iterator[dict[str, Any]]) -> None:
-    """Without any row, what the file holds is kept."""
-    if first := next(rows, None):
-        write_csv(path, list(first), (list(row.values()) for row in itertools.chain([first], rows)))
 
 
 def refuse_settings(model: ModelSettings, names: Iterable[str], purpose: str) -> None:

@@ -1,6 +1,6 @@
 """The task of saying which of several labels apply to a sample."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,11 +17,13 @@ from farfield.data.decoder import Decoded
 from farfield.geometry.base import Window
 from farfield.metrics.classification import area_under_roc
 from farfield.metrics.multilabel import known_parts
-from farfield.tasks.base import Task, as_row
+from farfield.tasks.base import Task
+from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.classification.confidence import fit_temperature
 from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
-from farfield.tasks.steps import Review, Step, Temperature, Thresholds
+from farfield.tasks.output import Output, as_row
+from farfield.tasks.steps import Review, Step, Temperature, Thresholds, with_step
 from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
 
 
@@ -47,10 +49,65 @@ class LabelsPrediction:
     slices: tuple[int, ...] = ()
 
 
+class MultiLabelOutput(Output):
+    task: "MultiLabel"
+
+    def prediction(
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
+    ) -> LabelsPrediction:
+        by_label = dict(zip(self.task.classes, answer.values.tolist(), strict=True))
+        found = tuple(name for name, threshold in self.task.thresholds.values.items() if by_label[name] >= threshold)
+        return LabelsPrediction(sample.name, found, by_label, unfamiliar, answer.slices)
+
+    def row(self, prediction: LabelsPrediction) -> dict[str, Any]:
+        first = {"path": prediction.path, "label": prediction.labels}
+        return as_row(
+            first, prediction.probabilities, unfamiliar=prediction.unfamiliar, slices=prediction.slices or None
+        )
+
+    def in_words(self, prediction: LabelsPrediction) -> str:
+        return ", ".join(prediction.labels) or "none"
+
+    def label_form(self) -> LabelForm:
+        return LabelForm("several", self.task.classes)
+
+    def steps_after(self) -> list[str]:
+        return ["A label applies if its probability reaches its threshold, which `steps` has."]
+
+
+class MultiLabelCalibrator(Calibrator):
+    task: "MultiLabel"
+
+    def in_own_classes(self, result: Any, classes: Sequence[str]) -> np.ndarray:
+        known = dict(zip(map(fold, classes), result, strict=True))
+        return np.array([known.get(fold(name), np.nan) for name in self.task.classes])
+
+    def mean_result(self, results: np.ndarray) -> np.ndarray:
+        return _tempered(results, self.task.temperature)
+
+    def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
+        results = np.array([[each.result for each in column] for column in columns])
+        _, references, patients = self.task.arrays(columns[0])
+        known = ~np.isnan(results.sum(0) + references)
+        pairs = np.stack([1 - results[:, known], results[:, known]], -1)
+        temperature = fit_temperature(pairs, references[known].astype(int)) if known.any() else 1
+        return [
+            Temperature(value=temperature),
+            *self.cutoffs(_tempered(results, temperature), references, patients),
+        ], None
+
+    def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
+        return with_step(self.task.steps, fit_thresholds(self.task.thresholds, results, references, patients))
+
+    def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
+        return on_sensitivity(self.task.thresholds)
+
+
 class MultiLabel(Task):
     name = "multilabel"
     metrics = ("auc",)
     label_field = "labels"
+    output_kind, calibrator_kind = MultiLabelOutput, MultiLabelCalibrator
     takes_augmentation = False
 
     @classmethod
@@ -96,36 +153,12 @@ class MultiLabel(Task):
     def activation(logits: Tensor) -> Tensor:
         return logits.sigmoid()
 
-    def steps_after(self) -> list[str]:
-        return ["A label applies if its probability reaches its threshold, which `steps` has."]
-
     def loss_of(self, result: np.ndarray, reference: np.ndarray) -> float:
         right = np.where(reference > 0, result, 1 - result)[~np.isnan(reference)]
         return float(-np.log(right.clip(1e-7)).sum() / len(result))
 
     def references(self, outcomes: Sequence[Outcome]) -> np.ndarray:
         return np.array([self._truth(each.sample) for each in outcomes])
-
-    def in_own_classes(self, result: Any, classes: Sequence[str]) -> np.ndarray:
-        known = dict(zip(map(fold, classes), result, strict=True))
-        return np.array([known.get(fold(name), np.nan) for name in self.classes])
-
-    def mean_result(self, results: np.ndarray) -> np.ndarray:
-        return _tempered(results, self.temperature)
-
-    def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
-        return self.steps_with(fit_thresholds(self.thresholds, results, references, patients))
-
-    def calibration(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
-        results = np.array([[each.result for each in column] for column in columns])
-        _, references, patients = self.arrays(columns[0])
-        known = ~np.isnan(results.sum(0) + references)
-        pairs = np.stack([1 - results[:, known], results[:, known]], -1)
-        temperature = fit_temperature(pairs, references[known].astype(int)) if known.any() else 1
-        return [
-            Temperature(value=temperature),
-            *self.cutoffs(_tempered(results, temperature), references, patients),
-        ], None
 
     def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
         summary, parts = super().summarize(outcomes), known_parts(*self.arrays(outcomes)[:2])
@@ -137,9 +170,6 @@ class MultiLabel(Task):
                 summary[f"{share}/{name}"] = (float(right.mean()), len(true)) if len(right) else (np.nan, 0)
         return summary
 
-    def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
-        return on_sensitivity(self.thresholds)
-
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
         own = set(map(fold, self.classes))
         others = [name for name in _present([entry.sample for entry in entries]) if fold(name) not in own]
@@ -147,30 +177,6 @@ class MultiLabel(Task):
 
     def labels_to_ask(self) -> int:
         return max(20, super().labels_to_ask())
-
-    def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
-    ) -> LabelsPrediction:
-        by_label = dict(zip(self.classes, answer.values.tolist(), strict=True))
-        found = tuple(name for name, threshold in self.thresholds.values.items() if by_label[name] >= threshold)
-        return LabelsPrediction(sample.name, found, by_label, unfamiliar, answer.slices)
-
-    def row(self, prediction: LabelsPrediction) -> dict[str, Any]:
-        first = {"path": prediction.path, "label": prediction.labels}
-        return as_row(
-            first, prediction.probabilities, unfamiliar=prediction.unfamiliar, slices=prediction.slices or None
-        )
-
-    def in_words(self, prediction: LabelsPrediction) -> str:
-        return ", ".join(prediction.labels) or "none"
-
-    def label_form(self) -> LabelForm:
-        return LabelForm("several", self.classes)
-
-    def sections(self, outcomes: Sequence[Outcome], examples: Mapping[str, bytes]) -> list[Any]:
-        from farfield.tasks.curves import sections  # only a page needs matplotlib
-
-        return [*sections(self.thresholds.values, *self.arrays(outcomes)), *super().sections(outcomes, examples)]
 
 
 def _present(samples: Sequence[Sample]) -> list[str]:

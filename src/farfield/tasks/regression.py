@@ -1,6 +1,6 @@
 """The task of predicting a number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Self
@@ -20,9 +20,11 @@ from farfield.metrics.metric import percent
 from farfield.metrics.regression import figure
 from farfield.models.network import Network
 from farfield.models.predictor import Predictor
-from farfield.tasks.base import Task, as_row
+from farfield.tasks.base import Task
+from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.outcomes import Answer, Outcome
-from farfield.tasks.steps import Margin, Review, Step, Temperature
+from farfield.tasks.output import Output, as_row
+from farfield.tasks.steps import Margin, Review, Step, Temperature, with_step
 
 SHARE = 0.9  # of the true values that the intervals are to hold
 TEMPERATURES = [number / 20 for number in range(20, 7, -1)]
@@ -51,10 +53,77 @@ class ValuePrediction:
     slices: tuple[int, ...] = ()
 
 
+class RegressionOutput(Output):
+    task: "Regression"
+    graph_name = "values"
+
+    def prediction(
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
+    ) -> ValuePrediction:
+        value, low, high = answer.values.item(), None, None
+        if self.task.margin:
+            ends = value + self.task.margin.width * np.array([-1, 1])
+            low, high = ends.clip(self.task.scale.least, self.task.scale.most).tolist()
+        return ValuePrediction(sample.name, value, low, high, unfamiliar, answer.slices)
+
+    def row(self, prediction: ValuePrediction) -> dict[str, Any]:
+        cells = asdict(prediction)
+        return as_row(cells, {}, unfamiliar=cells.pop("unfamiliar"), slices=cells.pop("slices") or None)
+
+    def in_words(self, prediction: ValuePrediction) -> str:
+        value, *ends = (
+            figure(each) for each in (prediction.value, prediction.low, prediction.high) if each is not None
+        )
+        return f"{value} ({' to '.join(ends)})" if ends else value
+
+    def steps_after(self) -> list[str]:
+        return (
+            [f"The interval runs {self.task.margin.width:.6g} below and above the value."] if self.task.margin else []
+        )
+
+
+class RegressionCalibrator(Calibrator):
+    task: "Regression"
+
+    def mean_result(self, results: np.ndarray) -> np.ndarray:
+        return self._tempered(results, self.task.temperature)
+
+    def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
+        """A penalized head draws its answers toward the mean, which a temperature below 1 undoes."""
+        results = np.array([[each.result for each in column] for column in columns])
+        _, references, patients = self.task.arrays(columns[0])
+        temperature = min(TEMPERATURES, key=lambda each: abs(self._tempered(results, each) - references).mean())
+        margin = self.cutoffs(self._tempered(results, temperature), references, patients)
+        return [Temperature(value=temperature), *margin], None
+
+    def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
+        """Split conformal prediction, with patients as its units. Fewer than nine back only a lower share."""
+        count = len(set(patients.tolist()))
+        share = min(SHARE, count / (count + 1))
+        if not count or (share < SHARE and self.task.margin):
+            return self.task.steps
+        width = np.quantile(abs(results - references), min(1, share * (1 + 1 / count)), method="inverted_cdf")
+        return with_step(self.task.steps, Margin(width=width, share=share))
+
+    def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
+        if not (self.task.margin and outcomes):
+            return []
+        return [
+            f"Each prediction has an interval of ±{figure(self.task.margin.width)}, which is meant to hold "
+            f"{percent(self.task.margin.share)} of the true values. Here it holds "
+            f"{percent(self.task.summarize(outcomes)['coverage'][0])}."
+        ]
+
+    def _tempered(self, results: np.ndarray, temperature: float) -> np.ndarray:
+        outputs = (results - self.task.scale.mean) / self.task.scale.deviation / temperature
+        return _in_units(self.task.scale, torch.from_numpy(outputs)).numpy().mean(0)
+
+
 class Regression(Task):
     name = "regression"
     metrics = ("mae", "r2")
-    label_column, output_name = "value", "values"
+    label_column = "value"
+    output_kind, calibrator_kind = RegressionOutput, RegressionCalibrator
     takes_augmentation = False
 
     @classmethod
@@ -92,73 +161,13 @@ class Regression(Task):
     def predictor(self, networks: Sequence[Network]) -> Predictor:
         return Predictor(networks, activation=partial(_in_units, self.scale), temperature=self.temperature)
 
-    def steps_after(self) -> list[str]:
-        return [f"The interval runs {self.margin.width:.6g} below and above the value."] if self.margin else []
-
-    def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
-        """Split conformal prediction, with patients as its units. Fewer than nine back only a lower share."""
-        count = len(set(patients.tolist()))
-        share = min(SHARE, count / (count + 1))
-        if not count or (share < SHARE and self.margin):
-            return self.steps
-        width = np.quantile(abs(results - references), min(1, share * (1 + 1 / count)), method="inverted_cdf")
-        return self.steps_with(Margin(width=width, share=share))
-
-    def calibration(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
-        """A penalized head draws its answers toward the mean, which a temperature below 1 undoes."""
-        results = np.array([[each.result for each in column] for column in columns])
-        _, references, patients = self.arrays(columns[0])
-        temperature = min(TEMPERATURES, key=lambda each: abs(self._tempered(results, each) - references).mean())
-        margin = self.cutoffs(self._tempered(results, temperature), references, patients)
-        return [Temperature(value=temperature), *margin], None
-
-    def _tempered(self, results: np.ndarray, temperature: float) -> np.ndarray:
-        outputs = (results - self.scale.mean) / self.scale.deviation / temperature
-        return _in_units(self.scale, torch.from_numpy(outputs)).numpy().mean(0)
-
-    def mean_result(self, results: np.ndarray) -> np.ndarray:
-        return self._tempered(results, self.temperature)
-
     def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
         errors = np.subtract(*self.arrays(outcomes)[:2])
         found = {"bias": errors} | ({"coverage": abs(errors) <= self.margin.width} if self.margin else {})
         return super().summarize(outcomes) | {name: (float(each.mean()), len(each)) for name, each in found.items()}
 
-    def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
-        if not (self.margin and outcomes):
-            return []
-        return [
-            f"Each prediction has an interval of ±{figure(self.margin.width)}, which is meant to hold "
-            f"{percent(self.margin.share)} of the true values. Here it holds "
-            f"{percent(self.summarize(outcomes)['coverage'][0])}."
-        ]
-
     def labels_to_ask(self) -> int:
         return 20
-
-    def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
-    ) -> ValuePrediction:
-        value, low, high = answer.values.item(), None, None
-        if self.margin:
-            ends = value + self.margin.width * np.array([-1, 1])
-            low, high = ends.clip(self.scale.least, self.scale.most).tolist()
-        return ValuePrediction(sample.name, value, low, high, unfamiliar, answer.slices)
-
-    def row(self, prediction: ValuePrediction) -> dict[str, Any]:
-        cells = asdict(prediction)
-        return as_row(cells, {}, unfamiliar=cells.pop("unfamiliar"), slices=cells.pop("slices") or None)
-
-    def in_words(self, prediction: ValuePrediction) -> str:
-        value, *ends = (
-            figure(each) for each in (prediction.value, prediction.low, prediction.high) if each is not None
-        )
-        return f"{value} ({' to '.join(ends)})" if ends else value
-
-    def sections(self, outcomes: Sequence[Outcome], examples: Mapping[str, bytes]) -> list[Any]:
-        from farfield.tasks.agreement import sections  # only a page needs matplotlib
-
-        return [*sections(outcomes, self.margin), *super().sections(outcomes, examples)]
 
 
 def _values(samples: Sequence[Sample]) -> list[float]:

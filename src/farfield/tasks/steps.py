@@ -1,5 +1,6 @@
 """What a model does around its networks. Each is fitted where a site was left out, and stored in the card."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import PositiveFloat
@@ -52,6 +53,11 @@ class Margin(Stored):
 
 
 Step = Temperature | Mirror | RemoveSmall | CloserLook | Thresholds | Margin
+
+
+def with_step(steps: Sequence[Step], step: Step) -> list[Step]:
+    """Return the steps with this one in place of any of its kind."""
+    return [*(each for each in steps if each.kind != step.kind), step]
 
 
 class Review(Stored):

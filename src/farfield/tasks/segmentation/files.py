@@ -20,7 +20,7 @@ from farfield.formats.mask_values import MaskCoding
 from farfield.formats.scans import Grid
 from farfield.storage.files import PathLike, make_output_folder, output_file, replacing, write_csv, write_output
 from farfield.storage.outputs import Guard
-from farfield.tasks.base import Predictions
+from farfield.tasks.output import Predictions
 
 MEASUREMENTS_FILE = "measurements.csv"
 VOLUMES_FILE, VOLUME_COLUMNS = "volumes.csv", ("path", "class", "ml")

@@ -1,9 +1,7 @@
 """The task of drawing a mask."""
 
-import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,20 +11,15 @@ from scipy import ndimage
 from torch import Tensor, nn
 
 from farfield.core.errors import InputError, abridge
-from farfield.core.names import match_name
 from farfield.core.settings import IGNORED, Settings, TrainSettings
 from farfield.data.cache import CachedSample
-from farfield.data.dataset import Dataset, Sample
-from farfield.data.decoder import ANCHORS, Decoded
+from farfield.data.dataset import Dataset
+from farfield.data.decoder import ANCHORS
 from farfield.data.preprocessing import Preprocessing
 from farfield.data.window_shape import Windowing
-from farfield.display.pictures import overlay
-from farfield.display.previews import previews
-from farfield.formats.annotations import FORMATS, Annotations
-from farfield.formats.files import mask_suffix, stem
 from farfield.formats.mask_values import MaskCoding, value_name
 from farfield.functional.losses import dice_loss
-from farfield.geometry.base import Image, Window
+from farfield.geometry.base import Window
 from farfield.geometry.closer_look import CloserWindows
 from farfield.geometry.stored import StoredMaps
 from farfield.geometry.windows import Windows
@@ -34,15 +27,18 @@ from farfield.metrics import dice, wmh_scores
 from farfield.metrics.segmentation import blind_dices, class_scores, millilitres
 from farfield.models.network import Network
 from farfield.models.predictor import Predictor, PredictorOutput
-from farfield.storage.files import write_bytes
-from farfield.storage.outputs import Guard
-from farfield.tasks.base import Predictions, Task, refuse_settings
-from farfield.tasks.label_form import LabelForm
+from farfield.tasks.base import Task, refuse_settings
+from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.outcomes import Answer, Outcome
-from farfield.tasks.segmentation.files import MaskPrediction, claim_masks
-from farfield.tasks.segmentation.measurements import measure, spacing_of
+from farfield.tasks.segmentation.measurements import measure
+from farfield.tasks.segmentation.output import MaskOutput
 from farfield.tasks.segmentation.plan import planned_settings, thinnest
 from farfield.tasks.steps import CloserLook, Mirror, RemoveSmall, Step
+
+
+class MaskCalibrator(Calibrator):
+    def optional_steps(self) -> list[Step]:
+        return [*([CloserLook()] if self.task.preprocessing.windows.whole else []), Mirror(), RemoveSmall()]
 
 
 class Segmentation(Task):
@@ -52,13 +48,12 @@ class Segmentation(Task):
     stored_geometry_kind = StoredMaps
     least_validation = 2
     style_samples = 8
-    run_files = ("overlay-1.png", "overlay-2.png", "overlay-3.png")
+    output_kind, calibrator_kind = MaskOutput, MaskCalibrator
     planned_settings = staticmethod(planned_settings)
     label_column = "mask"
     adaptations = ("finetune", "batch-norm", "uda")
     site_samples = 100
     least_labels = 2
-    written_as: Annotations | None = None  # see `in_format`
 
     @classmethod
     def from_sources(cls, entries: Sequence[CachedSample], dataset: Dataset, settings: Settings) -> Self:
@@ -139,16 +134,13 @@ class Segmentation(Task):
         units = [each.spacing[1] if each.spacing else (each.shape[2] * each.shape[3]) ** -0.5 for each in infos]
         return thinnest(infos, self.preprocessing.masks, units)
 
-    def optional_steps(self) -> list[Step]:
-        return [*([CloserLook()] if self.preprocessing.windows.whole else []), Mirror(), RemoveSmall()]
-
     def predictor(self, networks: Sequence[Network]) -> Predictor:
         """It mirrors left and right, which training flips too: a scan's rows and a picture's columns."""
         axis = -2 if self.preprocessing.takes_scans else -1
         return Predictor(networks, activation=self.activation, mirror_axis=axis if Mirror() in self.steps else None)
 
     @property
-    def _removals(self) -> list[RemoveSmall]:
+    def removals(self) -> list[RemoveSmall]:
         return [step for step in self.steps if isinstance(step, RemoveSmall)]
 
     def answer(self, outputs: Iterable[PredictorOutput]) -> Answer:
@@ -158,18 +150,8 @@ class Segmentation(Task):
             for each in outputs
         )
         masks, features, styles = zip(*slices, strict=True)
-        mask = functools.reduce(without_small_objects, self._removals, np.stack(masks))
+        mask = functools.reduce(without_small_objects, self.removals, np.stack(masks))
         return Answer(mask, np.mean(features, 0), np.mean(styles, 0))
-
-    def steps_after(self) -> list[str]:
-        return [
-            f"Take the likeliest class of each pixel; their values in a mask are {list(self.coding.values)}.",
-            *(
-                f"Remove each object that is smaller than {step.share:.0%} of the largest"
-                f"{'' if step.across_classes else ' of its class'}; corners connect."
-                for step in self._removals
-            ),
-        ]
 
     def judge(self, entry: CachedSample, outputs: Iterable[PredictorOutput], slices: slice, thorough: bool) -> Outcome:
         reference, losses = self.reference(entry)[slices], []
@@ -212,71 +194,6 @@ class Segmentation(Task):
         odd = [entry.sample.name for entry in entries if self._classes(entry).max() >= len(self.classes)]
         unknown = [f"The masks of {abridge(odd, 3)} hold values that no source has; they count as errors."]
         return [self.coding.describe(), *(unknown if odd else [])]
-
-    def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
-    ) -> MaskPrediction:
-        assert decoded
-        values = np.array(self.coding.values, dtype=np.int32)[answer.values]
-        mask = decoded.grid.from_stack(values) if decoded.grid else values[0]
-        spacing, foreground = decoded.info.spacing, enumerate(self.classes[1:], 1)
-        volumes = {name: millilitres(answer.values == index, spacing) for index, name in foreground} if spacing else {}
-        rows = measure(answer.values, self.classes, spacing_of(sample, decoded.info))
-        return MaskPrediction(sample.name, mask, decoded.grid, unfamiliar, volumes, rows)
-
-    def claim(self, out: Path, samples: Sequence[Sample], guard: Guard) -> Callable[[Predictions], None]:
-        return claim_masks(out, samples, guard, self.coding, self.written_as)
-
-    def in_format(self, name: str) -> Self:
-        task, kinds = copy.copy(self), {each.name: each for each in FORMATS}
-        task.written_as = kinds[match_name("format", name, list(kinds))]
-        return task
-
-    def reply(self, sample: Sample, prediction: MaskPrediction) -> dict[str, Any]:
-        image = sample.images[0]
-        mask = {"mask": prediction._as_file(mask_suffix(image)), "mask_name": stem(image) + mask_suffix(image)}
-        return {"path": prediction.path, **mask, "measurements": prediction.measurements}
-
-    def in_words(self, prediction: MaskPrediction) -> str:
-        counts = {row["class"]: row["objects"] for row in prediction.measurements if row["objects"]}
-        return "; ".join(f"{name}: {n:,} object{'s' * (n > 1)}" for name, n in counts.items()) or "Nothing was found"
-
-    def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
-        return previews(pixels, (answer.values > 0).sum((1, 2)), answer.values)
-
-    def label_form(self) -> LabelForm:
-        return LabelForm("file")
-
-    def outcome_row(self, outcome: Outcome) -> dict[str, Any]:
-        return {"path": outcome.sample.name, "domain": outcome.sample.domain, "dice": outcome.result} | outcome.details
-
-    def illustrate(
-        self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]
-    ) -> None:
-        overlays = self.examples(predictor, entries, outcomes, len(self.run_files))
-        for name, content in zip(self.run_files, overlays.values(), strict=False):
-            write_bytes(folder / name, content)
-
-    def examples(
-        self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
-    ) -> dict[str, bytes]:
-        """The worst, the middle and the best sample, each at the slice with the most foreground."""
-        ranking, drawn = np.argsort([outcome.result for outcome in outcomes]), {}
-        for place in ranking[np.unique(np.linspace(0, len(entries) - 1, min(most, 3)).astype(int))]:
-            (entry,) = self.geometry.prepare([entries[place]])
-            reference = self.reference(entry)
-            index = int((reference > 0).sum((1, 2)).argmax())
-            image = Image(entry.sample.name, entry.info, entry.read(), slice(index, index + 1))
-            mask = self.answer(next(self.geometry.apply(predictor, [image]))).values[0]
-            where = f"slice {index + 1} of {len(reference)}; " if len(reference) > 1 else ""
-            title = [entry.sample.name, f"{where}Dice {outcomes[place].result:.3f}"]
-            drawn[entry.sample.name] = overlay(image.pixels[index], mask, reference[index], title)
-        return drawn
-
-    def sections(self, outcomes: Sequence[Outcome], examples: Mapping[str, bytes]) -> list[Any]:
-        from farfield.tasks.segmentation.sections import sections  # only a page needs matplotlib
-
-        return sections(self.classes[1:], outcomes, list(examples.values()))
 
 
 def without_small_objects(mask: np.ndarray, step: RemoveSmall) -> np.ndarray:

@@ -24,7 +24,7 @@ def sections(counts: Counts, review: Review | None, thumbnails: Mapping[str, byt
     many_classes = len(counts.names) > MOST_NAMED_CLASSES
     mistakes = [place for place in counts.surest_mistakes(len(counts.true)) if counts.samples[place].name in thumbnails]
     html = render(
-        "tasks/classification/sections.html",
+        "report/sections/classes.html",
         counts=counts,
         classes=counts.by_class(),
         matrix_plot=panel("", partial(_draw_matrix, counts), (4.6, 4.6)).png if many_classes else None,

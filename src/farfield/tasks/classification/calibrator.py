@@ -1,0 +1,60 @@
+"""A classifier's temperature, its threshold for review, and its threshold for a wanted sensitivity."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from farfield.core.names import fold
+from farfield.metrics.metric import METRICS
+from farfield.tasks.calibrator import Calibrator
+from farfield.tasks.classification.confidence import fit_review, fit_temperature, tempered
+from farfield.tasks.outcomes import Outcome
+from farfield.tasks.source_statistics import SourceStatistics
+from farfield.tasks.steps import Review, Step, Temperature, with_step
+from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
+
+if TYPE_CHECKING:
+    from farfield.tasks.classification.task import Classification
+
+
+class ClassCalibrator(Calibrator):
+    task: "Classification"
+
+    def in_own_classes(self, result: Any, classes: Sequence[str]) -> np.ndarray:
+        probabilities = np.zeros(len(self.task.classes))
+        probabilities[[self.task.indices[fold(name)] for name in classes]] = result
+        return probabilities
+
+    def mean_result(self, results: np.ndarray) -> np.ndarray:
+        return tempered(results, self.task.temperature)
+
+    def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review]:
+        results, counts = (
+            np.array([[each.result for each in column] for column in columns]),
+            self.task.counts(columns[0]),
+        )
+        taught = results[0, range(len(counts.true)), counts.true] > 0  # no temperature helps a class that a fold lacked
+        temperature = fit_temperature(results[:, taught], counts.true[taught]) if taught.any() else 1
+        arrays = tempered(results, temperature), counts.true, counts.patients
+        return [Temperature(value=temperature), *self.cutoffs(*arrays)], fit_review(*arrays, accuracy)
+
+    def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
+        if not self.task.thresholds:
+            return self.task.steps
+        return with_step(
+            self.task.steps,
+            fit_thresholds(self.task.thresholds, *self.task.of_positive(results, references)[1:], patients),
+        )
+
+    def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
+        if len(self.task.classes) > 2 or len({fold(str(each.sample.label)) for each in outcomes}) < 2:
+            return on_sensitivity(self.task.thresholds)
+        results, references, patients = self.task.arrays(outcomes)
+        auc = METRICS["auc"].estimate(*self.task.of_positive(results, references)[1:], patients)
+        return [f"Its AUC is {auc}.", *on_sensitivity(self.task.thresholds)]
+
+    def source_statistics(self, outcomes: Sequence[Outcome]) -> SourceStatistics:
+        return SourceStatistics.of(
+            np.stack([each.result for each in outcomes]), self.task.estimate(outcomes, "accuracy")
+        )

@@ -1,0 +1,100 @@
+"""A classifier's predictions, as objects, rows and pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from farfield.data.cache import CachedSample
+from farfield.data.dataset import Sample
+from farfield.data.decoder import Decoded
+from farfield.display.pictures import thumbnail
+from farfield.metrics.metric import percent
+from farfield.models.predictor import Predictor
+from farfield.storage.files import write_csv
+from farfield.tasks.label_form import LabelForm
+from farfield.tasks.outcomes import Answer, Outcome
+from farfield.tasks.output import Output, as_row
+
+if TYPE_CHECKING:
+    from farfield.tasks.classification.task import Classification
+
+CONFUSION_FILE = "confusion.csv"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a classifier says of one picture or scan.
+
+    Attributes:
+        path: the file, or a name such as "image 1" for a picture in memory.
+        label: the most probable class, and `confidence` its probability.
+        probabilities: of each class, by name.
+        unfamiliar: the picture's style lies far from the sources'.
+        review: a person should look at it. None for a model that neither `auto` nor `adapt` made.
+        flagged: the positive one of two classes reaches its threshold. None without `train.sensitivity`.
+        slices: of a scan, the three that mattered most, counted from 1.
+
+    Example:
+        (prediction,) = farfield.load("runs/a/model").predict("x.jpg")
+        print(prediction.label, prediction.confidence)
+    """
+
+    path: str
+    label: str
+    confidence: float
+    probabilities: dict[str, float]
+    unfamiliar: bool = False
+    review: bool | None = None
+    flagged: bool | None = None
+    slices: tuple[int, ...] = ()
+
+
+class ClassOutput(Output):
+    task: "Classification"
+    run_files = (CONFUSION_FILE,)
+
+    def prediction(
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
+    ) -> Prediction:
+        by_class = dict(zip(self.task.classes, answer.values.tolist(), strict=True))
+        label = self.task.classes[answer.values.argmax()]
+        doubtful = by_class[label] < self.task.review.below if self.task.review else None
+        flagged = (
+            any(by_class[name] >= at for name, at in self.task.thresholds.values.items())
+            if self.task.thresholds
+            else None
+        )
+        return Prediction(sample.name, label, by_class[label], by_class, unfamiliar, doubtful, flagged, answer.slices)
+
+    def row(self, prediction: Prediction) -> dict[str, Any]:
+        row = {"path": prediction.path, "label": prediction.label, "confidence": round(prediction.confidence, 7)}
+        marks = {"unfamiliar": prediction.unfamiliar, "review": prediction.review} if self.task.review else {}
+        return as_row(
+            row, prediction.probabilities, **marks, flagged=prediction.flagged, slices=prediction.slices or None
+        )
+
+    def in_words(self, prediction: Prediction) -> str:
+        return f"{prediction.label}, with {percent(prediction.confidence)} confidence"
+
+    def label_form(self) -> LabelForm:
+        return LabelForm("one", self.task.classes)
+
+    def steps_after(self) -> list[str]:
+        return ["Take the likeliest of the classes."]
+
+    def illustrate(
+        self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]
+    ) -> None:
+        counts = self.task.counts(outcomes)
+        rows = ([name, *row] for name, row in zip(counts.names, counts.confusion.tolist(), strict=True))
+        write_csv(folder / CONFUSION_FILE, ["reference", *counts.names], rows)
+
+    def examples(
+        self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
+    ) -> dict[str, bytes]:
+        mistakes = self.task.preprocessing.prepare(
+            [entries[at] for at in self.task.counts(outcomes).surest_mistakes(most)]
+        )
+        pictures = {entry.sample.name: thumbnail(entry.read()) for entry in mistakes}
+        return pictures | super().examples(predictor, entries, outcomes, most)

@@ -1,0 +1,127 @@
+"""The forms in which answers leave the program: files, replies, pictures and the form for a person's label."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from farfield.core.errors import InputError
+from farfield.data.cache import CachedSample
+from farfield.data.dataset import Sample
+from farfield.data.decoder import Decoded
+from farfield.display.previews import previews
+from farfield.geometry.bags import Bags
+from farfield.geometry.base import Image
+from farfield.models.predictor import Predictor
+from farfield.storage.files import write_csv
+from farfield.storage.outputs import Guard
+from farfield.tasks.label_form import LabelForm
+from farfield.tasks.outcomes import Answer, Outcome
+
+if TYPE_CHECKING:
+    from farfield.tasks.base import Task
+
+Predictions = Iterable[tuple[Sample, Any]]
+OWN_COLUMNS = ("path", "label", "confidence", "unfamiliar", "review", "flagged", "slices", "domain", "reference")
+SHOWN_SCANS = 4
+
+
+class Output(ABC):
+    """A task's `output`. The defaults suit one row of a table for each picture or scan."""
+
+    graph_name: ClassVar[str] = "probabilities"  # of an exported graph's output
+    run_files: ClassVar[tuple[str, ...]] = ()  # that `illustrate` writes
+
+    def __init__(self, task: "Task") -> None:
+        self.task = task
+
+    @abstractmethod
+    def prediction(self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None) -> Any:
+        """What `Model.predict` returns for a sample: a dataclass."""
+
+    def row(self, prediction: Any) -> dict[str, Any]:
+        return asdict(prediction)
+
+    def reply(self, sample: Sample, prediction: Any) -> dict[str, Any]:
+        """What the service returns as JSON."""
+        return self.row(prediction)
+
+    def in_words(self, prediction: Any) -> str:
+        """The answer in a line, for a page."""
+        return ", ".join(f"{name} {cell}" for name, cell in list(self.row(prediction).items())[1:2])
+
+    def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
+        """JPEGs by caption, which show the answer on a sample's (slices, rows, columns, channels)."""
+        return previews(pixels, np.isin(1 + np.arange(len(pixels)), answer.slices).astype(float))
+
+    def label_form(self) -> LabelForm:
+        return LabelForm("number")
+
+    def steps_after(self) -> list[str]:
+        """What `answer` and `prediction` do, in words, for those who deploy without Farfield."""
+        return []
+
+    def in_format(self, name: str) -> Self:
+        """The same output, whose `claim` writes a labelling tool's files."""
+        raise InputError(f"--format {name} is for masks, and this model does {self.task.name}: leave it out.")
+
+    def claim(self, out: Path, samples: Sequence[Sample], guard: Guard) -> Callable[[Predictions], None]:
+        """Make sure that the samples' predictions may be written to `out`, and return what writes them."""
+        if out.is_dir() or out.suffix.lower() != ".csv":
+            raise InputError(
+                f"This model gives one answer for each sample, and {out} is not a table: give --out predictions.csv."
+            )
+        guard.claim([out])
+        return lambda predictions: write_rows(out, (self.row(prediction) for _, prediction in predictions))
+
+    def outcome_row(self, outcome: Outcome) -> dict[str, Any]:
+        answer = Answer(outcome.result, outcome.features, outcome.style)
+        row = self.row(self.prediction(outcome.sample, answer, False))
+        row = {name: cell for name, cell in row.items() if name not in ("unfamiliar", "review")}
+        reference = getattr(outcome.sample, self.task.label_field or self.task.label_column)
+        return row | {"domain": outcome.sample.domain, "reference": str(reference)}
+
+    def write_outcomes(self, path: Path, outcomes: Sequence[Outcome]) -> None:
+        write_rows(path, map(self.outcome_row, outcomes))
+
+    def illustrate(  # noqa: B027 (optional)
+        self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]
+    ) -> None:
+        """Store the `run_files`, which show the errors on these entries in a benchmark's report."""
+
+    def examples(
+        self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
+    ) -> dict[str, bytes]:
+        """Pictures for a model's page, by their sample's name. Here, the slices that mattered in a few unlike scans."""
+        pictures: dict[str, bytes] = {}
+        if isinstance(self.task.geometry, Bags) and most:
+            by_answer = np.argsort([each.result[0] for each in outcomes])
+            places = np.unique(by_answer[np.linspace(0, len(entries) - 1, SHOWN_SCANS).astype(int)])
+            for entry in self.task.preprocessing.prepare([entries[at] for at in places]):
+                image = Image(entry.sample.name, entry.info, entry.read())
+                shown = self.previews(image.pixels, self.task.answer(*self.task.geometry.apply(predictor, [image])))
+                pictures |= {f"{image.name}\n{caption}": jpeg for caption, jpeg in shown.items()}
+        return pictures
+
+
+def as_row(first: dict[str, Any], probabilities: Mapping[str, float], **last: Any) -> dict[str, Any]:
+    """The cells of a table of predictions. Of the `last`, those that are None get no column."""
+    row = dict(first)
+    for name, probability in probabilities.items():
+        while name in OWN_COLUMNS or name in row:
+            name = f"p_{name}"
+        row[name] = round(probability, 7)
+    row |= {
+        name: str(cell).lower() if isinstance(cell, bool) else cell for name, cell in last.items() if cell is not None
+    }
+    return {name: ";".join(map(str, cell)) if isinstance(cell, tuple) else cell for name, cell in row.items()}
+
+
+def write_rows(path: Path, rows: Iterator[dict[str, Any]]) -> None:
+    """Without any row, what the file holds is kept."""
+    if first := next(rows, None):
+        write_csv(path, list(first), (list(row.values()) for row in itertools.chain([first], rows)))

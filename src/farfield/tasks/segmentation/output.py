@@ -1,0 +1,106 @@
+"""A segmenter's predictions, as objects, replies and pictures."""
+
+import copy
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from farfield.core.names import match_name
+from farfield.data.cache import CachedSample
+from farfield.data.dataset import Sample
+from farfield.data.decoder import Decoded
+from farfield.display.pictures import overlay
+from farfield.display.previews import previews
+from farfield.formats.annotations import FORMATS, Annotations
+from farfield.formats.files import mask_suffix, stem
+from farfield.geometry.base import Image
+from farfield.metrics.segmentation import millilitres
+from farfield.models.predictor import Predictor
+from farfield.storage.files import write_bytes
+from farfield.storage.outputs import Guard
+from farfield.tasks.label_form import LabelForm
+from farfield.tasks.outcomes import Answer, Outcome
+from farfield.tasks.output import Output, Predictions
+from farfield.tasks.segmentation.files import MaskPrediction, claim_masks
+from farfield.tasks.segmentation.measurements import measure, spacing_of
+
+if TYPE_CHECKING:
+    from farfield.tasks.segmentation.task import Segmentation
+
+
+class MaskOutput(Output):
+    task: "Segmentation"
+    run_files = ("overlay-1.png", "overlay-2.png", "overlay-3.png")
+    written_as: Annotations | None = None  # see `in_format`
+
+    def prediction(
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
+    ) -> MaskPrediction:
+        assert decoded
+        values = np.array(self.task.coding.values, dtype=np.int32)[answer.values]
+        mask = decoded.grid.from_stack(values) if decoded.grid else values[0]
+        spacing, foreground = decoded.info.spacing, enumerate(self.task.classes[1:], 1)
+        volumes = {name: millilitres(answer.values == index, spacing) for index, name in foreground} if spacing else {}
+        rows = measure(answer.values, self.task.classes, spacing_of(sample, decoded.info))
+        return MaskPrediction(sample.name, mask, decoded.grid, unfamiliar, volumes, rows)
+
+    def reply(self, sample: Sample, prediction: MaskPrediction) -> dict[str, Any]:
+        image = sample.images[0]
+        mask = {"mask": prediction._as_file(mask_suffix(image)), "mask_name": stem(image) + mask_suffix(image)}
+        return {"path": prediction.path, **mask, "measurements": prediction.measurements}
+
+    def in_words(self, prediction: MaskPrediction) -> str:
+        counts = {row["class"]: row["objects"] for row in prediction.measurements if row["objects"]}
+        return "; ".join(f"{name}: {n:,} object{'s' * (n > 1)}" for name, n in counts.items()) or "Nothing was found"
+
+    def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
+        return previews(pixels, (answer.values > 0).sum((1, 2)), answer.values)
+
+    def label_form(self) -> LabelForm:
+        return LabelForm("file")
+
+    def steps_after(self) -> list[str]:
+        return [
+            f"Take the likeliest class of each pixel; their values in a mask are {list(self.task.coding.values)}.",
+            *(
+                f"Remove each object that is smaller than {step.share:.0%} of the largest"
+                f"{'' if step.across_classes else ' of its class'}; corners connect."
+                for step in self.task.removals
+            ),
+        ]
+
+    def in_format(self, name: str) -> Self:
+        output, kinds = copy.copy(self), {each.name: each for each in FORMATS}
+        output.written_as = kinds[match_name("format", name, list(kinds))]
+        return output
+
+    def claim(self, out: Path, samples: Sequence[Sample], guard: Guard) -> Callable[[Predictions], None]:
+        return claim_masks(out, samples, guard, self.task.coding, self.written_as)
+
+    def outcome_row(self, outcome: Outcome) -> dict[str, Any]:
+        return {"path": outcome.sample.name, "domain": outcome.sample.domain, "dice": outcome.result} | outcome.details
+
+    def illustrate(
+        self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]
+    ) -> None:
+        overlays = self.examples(predictor, entries, outcomes, len(self.run_files))
+        for name, content in zip(self.run_files, overlays.values(), strict=False):
+            write_bytes(folder / name, content)
+
+    def examples(
+        self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
+    ) -> dict[str, bytes]:
+        """The worst, the middle and the best sample, each at the slice with the most foreground."""
+        ranking, drawn = np.argsort([outcome.result for outcome in outcomes]), {}
+        for place in ranking[np.unique(np.linspace(0, len(entries) - 1, min(most, 3)).astype(int))]:
+            (entry,) = self.task.geometry.prepare([entries[place]])
+            reference = self.task.reference(entry)
+            index = int((reference > 0).sum((1, 2)).argmax())
+            image = Image(entry.sample.name, entry.info, entry.read(), slice(index, index + 1))
+            mask = self.task.answer(next(self.task.geometry.apply(predictor, [image]))).values[0]
+            where = f"slice {index + 1} of {len(reference)}; " if len(reference) > 1 else ""
+            title = [entry.sample.name, f"{where}Dice {outcomes[place].result:.3f}"]
+            drawn[entry.sample.name] = overlay(image.pixels[index], mask, reference[index], title)
+        return drawn
