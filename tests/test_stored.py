@@ -1,4 +1,4 @@
-"""What releases 0.1.0 and 0.2.0 stored, and a program written against the first, keep working."""
+"""What the earlier releases stored, and a program written against the first, keep working."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ import torch
 from made_up import ROOT, TINY, blobs, pixels, read_json, read_rows, save, weights, with_settings
 from PIL import Image
 from safetensors.torch import load_file
-from stored import make_v1, make_v2, program_v1
+from stored import make_v1, make_v2, make_v3, program_v1
 from stored.make_v1 import HELD_OUT, MADE_IN, answers
 
 import farfield
@@ -23,6 +23,7 @@ REFUSED = {  # the runs of 0.1 whose data is now read otherwise
     ("v1", "stopped-pictures"): "is not a checkpoint of this run",  # 255 was ignored, and is now a class
 }
 AUGMENTED_OTHERWISE = ("v1", "stopped-scans")  # 0.1 flipped scans from front to back, and did not jitter them
+ROUNDING = {"ridge-object": 2e-2, "decoder": 3e-3}  # the object's outline and Adam's first steps amplify it
 UNCHANGED = [run for run in RUNS if run not in (*REFUSED, AUGMENTED_OTHERWISE, ("v2", "dicom-classifier"))]
 
 
@@ -30,7 +31,7 @@ UNCHANGED = [run for run in RUNS if run not in (*REFUSED, AUGMENTED_OTHERWISE, (
 def roots(tmp_path_factory):
     """Each release's samples beside their data, as they lay when they were made."""
     roots = tmp_path_factory.mktemp("stored")
-    for release, maker in RELEASES.items():
+    for release, maker in (RELEASES | {"v3": make_v3}).items():
         root = shutil.copytree(STORED / release, roots / release)
         maker.draw_data(root)
         for file in root.rglob("*"):
@@ -192,6 +193,102 @@ def test_auto_runs_again_on_its_folder_and_ends_with_a_model_that_works(name, ro
     found = make_v2.auto(root, name, minutes=0.05)
     scores = farfield.evaluate(found.model, root / data, target=target, device="cpu")
     assert scores["dice"] > 0.3 if "segmenter" in name else scores["accuracy"] > 0.7
+
+
+def assert_answers_of_v3(model, root, name):
+    ours, decided = make_v3.answers(model, root, make_v3.MODELS[name])
+    theirs = np.load(root / "predicted.npz")[name]
+    if make_v3.MODELS[name] == "masked":
+        assert theirs.any() and (ours != theirs).sum() <= 2
+    else:
+        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-3)
+    assert decided == read_json(root / "expected.json")[name]["decided"]
+
+
+def rounded(settings):
+    return {key: f"{value:.9g}" if isinstance(value, float) else value for key, value in settings.items()}
+
+
+def assert_same_weights(model, name):
+    """Processors round differently, by far less than another batch, view or penalty would change."""
+    ours = load_file(model / "model.safetensors")
+    for key, theirs in load_file(STORED / "v3/reached" / f"{name}.safetensors").items():
+        difference = ours[key].flatten()[: theirs.numel()] - theirs
+        assert difference.abs().mean() < ROUNDING.get(name, 3e-4), key
+
+
+@pytest.mark.parametrize("name", make_v3.MODELS)
+def test_a_model_of_the_third_release_predicts_and_scores_as_it_did(name, roots, monkeypatch):
+    monkeypatch.setattr(torch, "load", None)
+    model, root = STORED / "v3" / name / "model", roots / "v3"
+    assert_answers_of_v3(model, root, name)
+    ours = farfield.evaluate(model, root / make_v3.MODELS[name], target="c", device="cpu")
+    theirs = read_json(root / "expected.json")[name]["scores"]
+    assert {metric: ours[metric] for metric in theirs} == pytest.approx(theirs, abs=0.01)
+
+
+@pytest.mark.parametrize("name", make_v3.TRAINED)
+def test_a_finished_run_of_the_third_release_is_taken_as_finished(name, roots):
+    root, (data, options) = roots / "v3", make_v3.calls(roots / "v3")[name]
+    assert weights(farfield.train(root / data, out=root / name, **options)) == weights(STORED / "v3" / name / "model")
+    assert (root / name / "result.json").read_bytes() == (STORED / "v3" / name / "result.json").read_bytes()
+
+
+def test_a_stopped_run_of_the_third_release_resumes_to_its_weights(roots, capsys):
+    root, (data, options) = roots / "v3", make_v3.STOPPED
+    assert_reaches(farfield.train(root / data, out=root / "stopped-masks", **options), "v3", "stopped-masks")
+    assert "resuming after step 10" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", make_v3.short_runs(STORED))
+def test_train_reaches_the_weights_of_the_third_release(name, roots, tmp_path):
+    data, options = make_v3.short_runs(roots / "v3")[name]
+    assert_same_weights(farfield.train(roots / "v3" / data, out=tmp_path, **options), name)
+
+
+def test_benchmark_and_reproduce_reach_the_settings_and_weights_of_the_third_release(roots, tmp_path):
+    for name, model in make_v3.studies(roots / "v3", tmp_path).items():
+        assert_same_weights(model, name)
+    ours, theirs = make_v3.settings_of_runs(tmp_path), read_json(STORED / "v3/expected.json")["settings"]
+    assert ours.keys() == theirs.keys()
+    for run, values in theirs.items():
+        assert rounded({key: ours[run][key] for key in values}) == rounded(values), run
+
+
+def test_a_search_of_the_third_release_is_reported_as_it_was(roots):
+    farfield.write_report(roots / "v3/search")
+    assert read_rows(roots / "v3/search/results.csv") == read_rows(STORED / "v3/search/results.csv")
+
+
+def test_a_half_filled_list_of_pictures_to_label_is_kept(roots):
+    before = (roots / "v3/check/to-label.csv").read_bytes()
+    with pytest.raises(farfield.InputError, match="filled in"):
+        make_v3.check(roots / "v3")
+    assert (roots / "v3/check/to-label.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", make_v3.ADAPTED)
+def test_adapt_writes_again_over_a_model_of_the_third_release(name, roots):
+    root = roots / "v3"
+    adapted = make_v3.adapt(root, name)
+    ours, theirs = (
+        make_v3.answers(adapted["model"], root, make_v3.MODELS[name])[0],
+        np.load(root / "predicted.npz")[name],
+    )
+    assert adapted["method"] == make_v3.ADAPTED[name][2]
+    if "regression" in name:
+        assert np.abs(ours - theirs)[:, 0].mean() < 0.3  # of widths from 12 to 21, which the new site gives as 2 more
+    else:  # the confidence may be calibrated otherwise
+        assert (ours.argmax(1) == theirs.argmax(1)).mean() > 0.9
+    if name == "adapted-with-labels":
+        assert adapted["estimates"]["parent"]["n"] == make_v3.ASKED
+
+
+def test_auto_runs_again_on_a_folder_of_the_third_release(roots, tmp_path):
+    for name in ("auto-classifier", "spots"):  # other tests adapt the stored model
+        shutil.copytree(roots / "v3" / name, tmp_path / name)
+    found = make_v3.auto(tmp_path, "auto-classifier", minutes=0.05)
+    assert farfield.evaluate(found.model, tmp_path / "spots", target="c", device="cpu")["accuracy"] > 0.7
 
 
 @pytest.mark.parametrize("part", program_v1.PARTS, ids=lambda part: part.__name__)
