@@ -83,9 +83,9 @@ def _unchanged(fields: Fields) -> None:
 
 # For each kind, the step from version 1 to 2, then from 2 to 3, and so on. Each changes the fields in place.
 MIGRATIONS: dict[str, list[Callable[[Fields], None]]] = {
-    "ModelCard": [_card_to_2, _card_to_3],
-    "RunRecord": [_unchanged, _work_to_3],
-    "StudyRecord": [_unchanged, _work_to_3],
-    "AutoSummary": [_summary_to_2],
-    "RunResult": [_unchanged, _unchanged],
+    "ModelCard": [_card_to_2, _card_to_3, _unchanged],
+    "RunRecord": [_unchanged, _work_to_3, _unchanged],
+    "StudyRecord": [_unchanged, _work_to_3, _unchanged],
+    "AutoSummary": [_summary_to_2, _unchanged],
+    "RunResult": [_unchanged, _unchanged, _unchanged],
 }
