@@ -53,7 +53,8 @@ def test_masks_are_found_wherever_they_lie(image, mask, tmp_path):
                 save(tmp_path / name.format(s=site, n=number), a) for name, a in ((image, picture), (mask, outline))
             )
             expected.add((site, *files))
-    assert {(each.domain, each.images[0], each.mask) for each in samples(tmp_path)} == expected
+    found = samples(tmp_path, global_ids=False)
+    assert {(each.domain, each.images[0], each.mask) for each in found} == expected
 
 
 def test_a_class_may_be_called_mask_or_look_like_one(tmp_path):
@@ -181,7 +182,6 @@ def test_spellings_of_a_label(written, meant, tmp_path):
     [
         (np.linspace(1.1, 9.7, 8).round(2), "measurements"),
         (range(21, 80, 4), "measurements"),
-        (["Mass|Nodule", "Mass", "Hernia"], "several labels"),
         (["cat, dog", "cat", "dog"], "several labels"),
         (["16 0", "16", "0"], "several labels"),
         (["['a', 'b']", "['a']"], "several labels"),

@@ -160,7 +160,7 @@ def test_of_two_such_columns_the_user_chooses(role, one, other, data):
 @pytest.mark.parametrize(
     ("patient", "same", "apart", "taken"),
     [
-        (lambda n, d: n % 8 // 2 + 1, 4, 12, 12),  # each site counts from 1
+        (lambda n, d: n % 8 // 2 + 1, 4, 12, None),  # each site counts from 1, or the same people went to all
         (lambda n, d: f"MRN8100{n % 8 // 2}", 4, 12, 4),  # all patients went to all sites
         (lambda n, d: n % 23, 23, 24, 23),  # one moved
     ],
@@ -168,9 +168,13 @@ def test_of_two_such_columns_the_user_chooses(role, one, other, data):
 def test_an_id_at_two_sites(patient, same, apart, taken, data):
     manifest = with_columns(data, patient=patient, domain=lambda n, d: d)
     for global_ids, expected in ((True, same), (False, apart), (None, taken)):
+        if expected is None:
+            with pytest.raises(farfield.InputError, match=r"1, 2, 3 and 1 more.*global_ids=true.*global_ids=false"):
+                read_dataset(manifest, DataSettings())
+            continue
         dataset = read_dataset(manifest, DataSettings(global_ids=global_ids))
         assert len({each.group for each in dataset.samples}) == expected
-    assert f"data.global_ids={str(taken == apart).lower()}" in dataset.notices[-1]
+        assert ("data.global_ids=false" in " ".join(dataset.notices)) == (global_ids is None)
 
 
 def test_our_own_tables_read_back_with_their_names(tmp_path):

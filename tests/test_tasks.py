@@ -4,18 +4,14 @@ import csv
 
 import numpy as np
 import onnxruntime
-import openpyxl
 import pytest
 import torch
-from made_up import TINY, pixels, random_for, read_json, read_rows, save, save_scan, with_settings
+from made_up import TINY, random_for, read_json, read_rows, save, save_scan, with_settings
 from sklearn import metrics as sk
 
 import farfield
 from farfield.automl import portfolio
 from farfield.automl.portfolio import Candidate
-from farfield.core.settings import DataSettings
-from farfield.data.dataset import Labels
-from farfield.data.layouts import read_dataset
 from farfield.data.preprocessing import Preprocessing
 from farfield.metrics.metric import METRICS
 from farfield.tasks import Regression
@@ -191,46 +187,3 @@ def test_an_interval_holds_its_share_of_new_values(patients):
         (margin,) = task.calibrator.cutoffs(errors, 0 * errors, np.repeat(np.arange(patients), 3))
         held.append(margin.width)  # of uniform errors, that is the share within it
     assert margin.share == 0.9 and 0.89 < np.mean(held) < 0.93
-
-
-def read(folder, header, cells, labelled=True, **settings):
-    save(folder / "0.png", pixels("a", 0, 0))
-    rows = [["path", *header], *(["0.png", *([each] if isinstance(each, str) else each)] for each in cells)]
-    return read_dataset(write(folder / "list.csv", rows), DataSettings(**settings), labelled=labelled)
-
-
-def test_lists_and_columns_of_labels_are_read(tmp_path):
-    lists = read(tmp_path, ["label"], ["b; a;", "", "None", "a", "#N/A"])
-    assert [each.labels for each in lists.samples] == [Labels(("a", "b")), Labels(()), Labels(()), Labels(("a",))]
-    assert lists.task == "multilabel" and "row 6" in lists.problems[0]
-    at_a_site = read(tmp_path, ["label"], ["", "none", "a"], labelled=False, labels="a,b")
-    assert [each.labels for each in at_a_site.samples] == [Labels(()), Labels(("a",)), None]
-    flags = read(tmp_path, ["A", "B"], [("1.0", "no"), ("-1", "TRUE"), ("", ""), ("2", "0")], labels="a,b,c")
-    assert [each.labels for each in flags.samples] == [Labels(("a",), ("b",)), Labels(("b",), ())]
-    assert "row 5: 'a' is '2'" in flags.problems[0] and "no column for c" in flags.notices[0]
-
-
-@pytest.mark.parametrize(
-    ("cells", "values"),
-    [
-        (["0", "-1", "1.250", "2e3", "NA"], [0, -1, 1.25, 2000]),
-        (["0,5", "1,250", "1.250"], [0.5, 1.25]),
-        (["1,250", "980", "12 kg"], [980]),
-    ],
-)
-def test_numbers_are_read_or_refused_by_row(cells, values, tmp_path):
-    found = read(tmp_path, ["value"], cells)
-    assert [each.value for each in found.samples] == values and len(found.problems) == len(cells) - len(values)
-
-
-def test_a_workbook_reads_as_its_csv_does(tmp_path):
-    plain, book = read(tmp_path, ["value", "site"], [("0.1", "7"), ("0", "north")]), openpyxl.Workbook()
-    book.active.append(["Notes on the study"])
-    sheet = book.create_sheet()
-    for row in (["Ages"], [], ["path", "value", "site"], ["0.png", 0.1, 7], [], ["0.png", 0, "north"]):
-        sheet.append(row)
-    book.save(tmp_path / "list.xlsx")
-    assert read_dataset(tmp_path / "list.xlsx", DataSettings()).samples == plain.samples
-    (tmp_path / "list.xlsx").write_text("path,value")
-    with pytest.raises(farfield.InputError, match="not a readable workbook"):
-        farfield.inspect(tmp_path / "list.xlsx")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farfield.adaptation.site import unlabelled
 from farfield.core.console import warn
-from farfield.core.errors import InputError, abridge, raise_problems
+from farfield.core.errors import InputError, abridge, by_cause, raise_problems
 from farfield.core.names import fold, natural_order
 from farfield.core.random import stream
 from farfield.data.cache import CachedSample, read_all
@@ -58,5 +58,5 @@ def raise_or_skip(problems: list[str], usable: int, skip_bad: bool) -> None:
         raise_problems(problems, "To go on without bad samples, give --skip-bad." if usable else "")
     if not usable:
         raise InputError("No picture or scan was given: name the new site's folder, files or manifest.")
-    for problem in problems:
+    for problem in by_cause(problems):
         warn(f"Skipped: {problem}")

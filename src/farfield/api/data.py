@@ -51,6 +51,7 @@ def inspect(data: PathLike, *, settings: Mapping[str, Any] | None = None, strict
     counts = audit.class_counts(entries, coding)
     if any(each.sample.label for each in entries) and len(classes := list(next(iter(counts.values()), {}))) == 1:
         problems.append(f"{data} has only the class '{classes[0]}', and training needs two: add another.")
+    problems += audit.without_negatives([entry.sample for entry in entries])
     problems = list(map(readable, problems))
     if strict:
         raise_problems(problems)
@@ -65,6 +66,7 @@ def inspect(data: PathLike, *, settings: Mapping[str, Any] | None = None, strict
         "modalities": list(dataset.modalities),
         "domains": {domain: domains[domain] for domain in dataset.domains},
         "counts": counts,
+        "values": audit.value_ranges(entries),
         "measures": site_measures(counted, coding),
         "splits": dict(Counter(split for entry in counted for split in entry.sample.splits)),
         "missing_classes": audit.missing_classes(entries),

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from farfield.core.errors import by_cause
 from farfield.display.tables import Table, plain
 
 
@@ -21,11 +22,15 @@ def _as_text(found: dict[str, Any]) -> str:
     title = f"Layout: {found['layout']}. Task: {found['task']}. Readable samples: {found['samples']:,}."
     title += "".join(f" In {split}: {count:,}." for split, count in found["splits"].items())
     title += f" Without a label: {found['unlabelled']:,}." if found["unlabelled"] else ""
-    remarks = [f"Problem: {each}" for each in found["problems"]] + [f"Note: {each}" for each in found["warnings"]]
+    remarks = [f"Problem: {each}" for each in by_cause(found["problems"])]
+    remarks += [f"Note: {each}" for each in by_cause(found["warnings"])]
     cache = found["cache"]
     space = f"Cache: {cache['folder']} holds {cache['bytes'] / 1e9:.2f} GB, of at most {cache['limit'] / 1e9:g}."
     table = Table("", title, ["Class", *domains], [list(map(str, row)) for row in rows])
-    tables = [plain(table), *_measure_tables(found["measures"])]
+    tables = [plain(table)]
+    if values := [[site, *(f"{number:.7g}" for number in each.values())] for site, each in found["values"].items()]:
+        tables.append(plain(Table("", "Values to predict.", ["Site", "Least", "Median", "Greatest"], values)))
+    tables += _measure_tables(found["measures"])
     return "\n".join(["\n\n".join(tables), "", *(remarks or ["No problems found."]), space])
 
 

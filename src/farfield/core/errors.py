@@ -2,10 +2,15 @@
 
 import difflib
 import importlib
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 LISTED_PROBLEMS = 50
+LISTED_ALIKE = 3
+# What differs between messages of one cause: a row, a remark in brackets, a cell's text, a number or a file.
+PARTICULAR = re.compile(r"row \d+(?: of sheet [^:]+)?|\(.*?\)|(?<=is )'.*?'|\S*(?:[\d/\\]|\.\w)\S*")
 
 
 class InputError(ValueError):
@@ -40,15 +45,32 @@ def abridge(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def by_cause(messages: Iterable[str]) -> list[str]:
+    """The messages, with many of one cause told as the first of them, a count and the places of the others."""
+    causes = defaultdict(list)
+    for message in dict.fromkeys(messages):
+        causes[PARTICULAR.sub("\0", message)].append(message)
+    lines = []
+    for alike in causes.values():
+        if len(alike) <= LISTED_ALIKE:
+            lines += alike
+            continue
+        particulars = zip(*map(PARTICULAR.findall, alike), strict=False)
+        places = max(particulars, key=lambda each: len(set(each)))
+        others = abridge([place.rstrip(":,;.") for place in places[1:]])
+        lines.append(f"{alike[0]} Likewise for {len(alike) - 1} more: {others}.")
+    return lines
+
+
 def raise_problems(problems: Sequence[str], remedy: str = "") -> None:
     """Report all problems together, so that the user mends them in one round."""
-    if not problems:
+    if not (causes := by_cause(problems)):
         return
-    if len(problems) == 1:
-        raise InputError(f"{problems[0]} {remedy}".strip())
-    lines = [f"{len(problems)} problems. {remedy}".strip(), *problems[:LISTED_PROBLEMS]]
-    if len(problems) > LISTED_PROBLEMS:
-        lines.append(f"... and {len(problems) - LISTED_PROBLEMS} more.")
+    if len(causes) == 1:
+        raise InputError(f"{causes[0]} {remedy}".strip())
+    lines = [f"{len(problems)} problems. {remedy}".strip(), *causes[:LISTED_PROBLEMS]]
+    if len(causes) > LISTED_PROBLEMS:
+        lines.append(f"... and {len(causes) - LISTED_PROBLEMS} more.")
     raise InputError("\n  ".join(lines))
 
 

@@ -55,7 +55,14 @@ class DataSettings(Section):
     path: Names | None = Field(None, description="Column or folder of the images; several for modalities")
     label: str | None = Field(None, description="Manifest column of the classes")
     labels: Names | None = Field(None, description="Manifest columns of 0 and 1, for several labels a sample")
+    multilabel: bool | None = Field(None, description="A sample may have several labels; default, found")
+    blanks: Literal["negative", "unknown"] | None = Field(
+        None, description="What an empty cell means among several labels; default, what the table shows"
+    )
+    classes: Names | None = Field(None, description="Labels such as NA that are classes; default, a model's own")
     value: str | None = Field(None, description="Manifest column of the numbers to predict")
+    decimal: Literal["point", "comma"] | None = Field(None, description="Decimal mark of those numbers; default, found")
+    keep_outliers: bool = Field(False, description="Accept numbers that lie very far from all others")
     mask: str | None = Field(None, description="Manifest column of the masks, or a word in their folder or names")
     domain: str | None = Field("auto", description="Manifest column of the domains, or none; auto goes by its name")
     group: str | None = Field("auto", description="Manifest column of the patients, or none; auto goes by its name")

@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from statistics import median
 
 from farfield.core.errors import abridge
 from farfield.core.names import fold, natural_order, usual_spellings
@@ -32,6 +33,33 @@ def missing_classes(entries: Sequence[CachedSample]) -> dict[str, list[str]]:
     entries = [entry for entry in entries if entry.sample.label]  # sites may write one mask class as 1 or as 255
     gaps = {domain: [name for name, count in row.items() if not count] for domain, row in class_counts(entries).items()}
     return {domain: names for domain, names in gaps.items() if names}
+
+
+def value_ranges(entries: Sequence[CachedSample]) -> dict[str, dict[str, float]]:
+    """Each domain's least, median and greatest value to predict."""
+    values = defaultdict(list)
+    for entry in entries:
+        if entry.sample.value is not None:
+            values[entry.sample.domain].append(entry.sample.value)
+    return {
+        domain: {"least": min(values[domain]), "median": median(values[domain]), "most": max(values[domain])}
+        for domain in natural_order(values)
+    }
+
+
+def without_negatives(samples: Sequence[Sample]) -> list[str]:
+    """A problem, if some of several labels apply to every sample for which they are known."""
+    answers = {sample.labels for sample in samples if sample.labels}
+    always = {fold(name): name for each in answers for name in each.present}
+    for each in answers:
+        absent = always.keys() - set(map(fold, each.present)) if each.absent is None else set(map(fold, each.absent))
+        always = {key: name for key, name in always.items() if key not in absent}
+    if not always:
+        return []
+    return [
+        f"No sample is known to be without {abridge(sorted(always.values()))}, so that cannot be learned: add some, "
+        "leave the label out, or if blanks mean that it does not apply, --set data.blanks=negative."
+    ]
 
 
 def shared_pictures(entries: Sequence[CachedSample]) -> list[list[str]]:
@@ -71,7 +99,9 @@ def warnings_for(entries: Sequence[CachedSample]) -> list[str]:
     found = [
         f"The classes '{name}' and '{usual}' are taken as one." for name, usual in spelling.items() if name != usual
     ]
-    found += [f"{domain} has no samples of {abridge(names)}." for domain, names in missing_classes(entries).items()]
+    if gaps := missing_classes(entries):
+        told = [f"{domain} has no samples of {abridge(names)}" for domain, names in gaps.items()]
+        found.append("; ".join(told[:5]) + (f"; {len(told) - 5} more sites lack a class." if told[5:] else "."))
     if copies := shared_pictures(entries):
         examples = abridge([" = ".join(names) for names in copies], 5)
         found.append(f"{len(copies)} pictures lie in two domains, splits or classes: {examples}. {LEFT_OUT}")

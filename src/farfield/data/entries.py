@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farfield.core.console import warn
-from farfield.core.errors import InputError, raise_problems
+from farfield.core.errors import InputError, by_cause, raise_problems
 from farfield.core.settings import DataSettings
 from farfield.data.audit import warnings_for
 from farfield.data.cache import CachedSample, read_all
@@ -75,7 +75,11 @@ def read_data(
     if not settings.skip_bad or not entries:
         raise_problems(problems, "To go on without bad samples, give --skip-bad." if entries else "")
     raise_problems(miscoded_sites(entries, dataset, settings, coding))
-    for message in (*(f"Skipped: {problem}" for problem in problems), *dataset.notices, *warnings_for(entries)):
+    for message in (
+        *(f"Skipped: {problem}" for problem in by_cause(problems)),
+        *by_cause(dataset.notices),
+        *warnings_for(entries),
+    ):
         warn(message)
     if lost := set(dataset.domains) - {entry.sample.domain for entry in entries}:
         raise InputError(f"The domain {min(lost)} has no readable sample: mend its files or remove it.")

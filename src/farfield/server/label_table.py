@@ -7,12 +7,12 @@ from pathlib import Path
 from farfield.core.errors import InputError, abridge
 from farfield.core.settings import DataSettings
 from farfield.data.dataset import Sample
-from farfield.data.layouts.manifest import read_rows
+from farfield.data.layouts.cells import read_cells
+from farfield.data.layouts.columns import ASKED
 from farfield.formats.files import Locator
 from farfield.storage.files import write_csv
 from farfield.tasks import Task
 
-ASKED = "asked"  # the turn at which a row was labelled or, if it has no label, skipped
 Row = dict[str, str]
 
 
@@ -24,7 +24,8 @@ class LabelTable:
         self.images = [f"path_{name}" for name in modalities] if len(modalities) > 1 else ["path"]
         self.file, self.label, self.rows = file, task.label_column, list[Row]()
         if file.is_file() and file.stat().st_size:
-            (first, header), *body = read_rows(file, DataSettings())
+            table = read_cells(file, DataSettings())
+            first, header, body = table.header_row, table.header, table.rows
             tidy = (
                 first == 1 and len(set(header)) == len(header) and not any(any(row[len(header) :]) for _, row in body)
             )
@@ -33,7 +34,7 @@ class LabelTable:
                     f"{file} is not a plain table with the columns {abridge([*self.images, self.label])}, "
                     "and is kept: correct it, or choose another --out."
                 )
-            self.rows = [dict.fromkeys(header, "") | dict(zip(header, row, strict=False)) for _, row in body]
+            self.rows = table.records
 
     def relative(self, path: Path) -> str:
         """So that the table works wherever it is moved together with the pictures."""

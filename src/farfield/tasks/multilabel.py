@@ -127,7 +127,8 @@ class MultiLabel(Task):
 
     @property
     def data_settings(self) -> dict[str, Any]:
-        return super().data_settings | {"data.labels": self.classes}
+        own = {"data.labels": self.classes, "data.classes": self.classes, "data.multilabel": True}
+        return super().data_settings | own
 
     @property
     def thresholds(self) -> Thresholds:

@@ -7,6 +7,7 @@ from pathlib import Path
 from farfield.core.errors import InputError, raise_problems
 from farfield.core.names import match_name, usual_spellings
 from farfield.core.settings import DataSettings
+from farfield.data.audit import without_negatives
 from farfield.data.dataset import Dataset, Sample
 from farfield.data.layouts import annotations, class_folders, manifest, mask_folders, nnunet, parquet, split_lists, wmh
 from farfield.data.layouts.image_files import gather
@@ -61,6 +62,8 @@ def read_dataset(path: Path, settings: DataSettings, *, labelled: bool = True, m
         raise_problems(dataset.problems)
         raise InputError(f"{path} holds no samples in the layout '{dataset.layout}': check the path and data.layout.")
     _check_kinds(path, dataset)
+    if labelled and not settings.classes:  # a model that has its labels can still be scored on them
+        raise_problems(without_negatives(dataset.samples))
     samples = [_with_readable_names(sample) for sample in dataset.samples]
     spelling = usual_spellings(sample.domain for sample in samples)
     dataset.samples = [replace(sample, domain=spelling[sample.domain]) for sample in samples]

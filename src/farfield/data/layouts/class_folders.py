@@ -9,7 +9,7 @@ from farfield.core.names import fold
 from farfield.data.dataset import ONLY_DOMAIN, Dataset, Sample, splits_named
 from farfield.data.layouts.layout import Listing
 from farfield.data.layouts.patients import folders_of_one_patient
-from farfield.data.layouts.words import IMAGE_WORDS, UNLABELLED_WORDS, names_patient
+from farfield.data.layouts.words import IMAGE_WORDS, UNLABELLED_WORDS, name_patients
 from farfield.formats.files import is_scan
 
 Folders = tuple[str, ...]
@@ -126,7 +126,7 @@ def _take_patients(pictures: list[PicturePath], dataset: Dataset) -> None:
         names, parents = {path[-1] for path in paths}, {path[:-1] for path in paths}
         numbered = all(any(letter.isdigit() for letter in name) for name in names)
         unique = numbered and len(parents) > 1 and len(names) == len(paths) >= 2 * len(parents)
-        if unique or all(map(names_patient, names)) or (level < depth - 1 and not by_header.isdisjoint(names)):
+        if unique or name_patients(names) or (level < depth - 1 and not by_header.isdisjoint(names)):
             for picture in (picture for picture in pictures if len(picture.folders) > level and not picture.loose):
                 picture.patient = picture.folders[level]
                 picture.folders = picture.folders[:level] + picture.folders[level + 1 :]

@@ -15,6 +15,9 @@ PLAIN_NAMES = {
     "domain": re.compile(rf"(site|hospital|center|centre|clinic|institution|institute|laboratory|facility){ID}?"),
 }
 MEANINGS = {"group": "patient", "domain": "site"}
+SURELY_PATIENTS = re.compile(rf"(patient|subject|participant){ID}?")
+READER = re.compile(rf"(reader|rater|rad|radiologist|pathologist|annotator|observer|grader|labell?er){ID}?")
+ASKED = "asked"  # in our own to-label.csv: the turn at which a row was labelled or, if it has no label, skipped
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Columns:
     roles: dict[str, str]
     notices: list[str]
     flags: dict[str, str]  # for each of several labels, its column of 0 and 1
+    reader: str  # the column of who gave a row's label, or empty
+    unused: list[str]
+
+    @property
+    def has_answers(self) -> bool:
+        return bool(self.flags or {"label", "mask", "value"} & self.roles.keys())
 
 
 def image_columns(header: list[str], settings: DataSettings, default: str) -> list[str]:
@@ -67,7 +76,7 @@ def assign_columns(file: Path, header: list[str], settings: DataSettings, defaul
         chosen = getattr(settings, role)
         if column := column_for(role, file, names, settings):
             roles[role] = column
-            if chosen == "auto" and squeeze(column) != role:
+            if chosen == "auto" and squeeze(column) != role and not SURELY_PATIENTS.fullmatch(squeeze(column)):
                 notices.append(f"The column '{column}' names the {MEANINGS[role]}; if not, --set data.{role}=none.")
         elif chosen not in (None, "auto"):
             raise InputError(f"{file} has no column '{chosen}' ({listing}): correct data.{role}.")
@@ -86,7 +95,8 @@ def assign_columns(file: Path, header: list[str], settings: DataSettings, defaul
             raise InputError(f"{file} has labels and masks: choose with --set data.label=COLUMN or data.mask=COLUMN.")
         del roles["mask" if settings.label else "label"]
 
-    if unused := [name for name in names if name not in used]:
+    reader = next((name for name in names if READER.fullmatch(squeeze(name)) and name not in used), "")
+    if unused := [name for name in names if name not in (*used, reader, ASKED)]:
         hint = "" if "group" in roles else " If one names the patient, --set data.group=COLUMN."
         notices.append(f"{file}: the columns {abridge(unused, 12)} are not used.{hint}")
-    return Columns(images, roles, notices, flags)
+    return Columns(images, roles, notices, flags, reader, unused)

@@ -1,4 +1,4 @@
-"""A table's cells as classes, several labels or numbers, however a spreadsheet spelt them."""
+"""A table's cells as classes or several labels, however a spreadsheet spelt them."""
 
 import re
 from collections import Counter
@@ -13,7 +13,8 @@ MISSING = re.compile(r"n/?a|n\.a\.|<na>|nan|null|-?inf(inity)?|\\n|\?|--?|\.|#n/
 NUMBER = re.compile(r"[+-]?(\d{1,15}([.,]\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.IGNORECASE)
 TRUTHS = {"false": "0", "true": "1"}
 FLAGS = dict.fromkeys(["1", "true", "yes", "y"], True) | dict.fromkeys(["0", "false", "no", "n"], False)
-GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand, or one with three decimals
+JOINED = re.compile(r"[;|]")
+NOTHING = re.compile(r"none|no[ _-]?findings?|")
 MANY_NUMBERS = 10
 AS_CLASSES = "If they are classes, --set data.as_classes=true."
 
@@ -27,10 +28,12 @@ def whole(cell: str) -> str:
     return re.sub(r"^([+-]?\d+)([.,]0+|([.,]0+)?[eE]\+00)$", r"\1", cell.replace("\xa0", " "))
 
 
-def classes(file: Path, cells: Sequence[str], *, as_classes: bool) -> dict[str, str | None]:
-    """The class of each spelling, or None for one that says that the label is missing."""
+def classes(file: Path, cells: Sequence[str], *, as_classes: bool, known: Sequence[str] = ()) -> dict[str, str | None]:
+    """The class of each spelling, or None for one that says that the label is missing, unless it is `known`."""
     if as_classes:
         return {cell: cell or None for cell in cells}
+    own = {fold(name): name for name in known}
+    named = {cell: own[fold(whole(cell))] for cell in set(cells) if fold(whole(cell)) in own}
     signs = {"-"} if "+" in cells else set()  # as for a test's result
     given = [cell for cell in cells if cell in signs or not is_missing(cell)]
     numbers = {cell: float(cell.replace(",", ".")) for cell in given if NUMBER.fullmatch(cell)}
@@ -40,9 +43,9 @@ def classes(file: Path, cells: Sequence[str], *, as_classes: bool) -> dict[str, 
         others = [value for value in numbers.values() if value != -1]
         missing |= {cell for cell, value in numbers.items() if value == -1 and min(others, default=0) >= 0}
     given = [cell for cell in given if cell not in missing]
-    _refuse_lists(file, given)
+    _refuse_lists(file, [cell for cell in given if cell not in named])
     if words <= {"none"}:
-        _refuse_measurements(file, [numbers[cell] for cell in given if cell in numbers])
+        _refuse_measurements(file, [numbers[cell] for cell in given if cell in numbers and cell not in named])
 
     shortest = {numbers[cell]: whole(cell) for cell in sorted(numbers, key=lambda cell: (len(whole(cell)), cell))[::-1]}
     names: dict[str, str | None] = {cell: shortest[numbers[cell]] if cell in numbers else whole(cell) for cell in given}
@@ -52,41 +55,30 @@ def classes(file: Path, cells: Sequence[str], *, as_classes: bool) -> dict[str, 
         and {names[cell] for cell in given if cell in numbers} in ({"0"}, {"1"}, {"0", "1"})
     ):
         names |= {cell: TRUTHS[fold(cell)] for cell in given if cell not in numbers}
-    return dict.fromkeys(cells) | names
+    return dict.fromkeys(cells) | names | named
 
 
-def listed(cell: str, *, empty: Labels | None) -> Labels | None:
-    """The labels between semicolons. `empty` is what an empty cell means."""
-    if is_missing(cell):
-        return None if cell else empty
-    names = {fold(part): whole(part).strip() for part in cell.split(";") if fold(part) not in ("", "none")}
-    return Labels(tuple(sorted(names.values())))
+def listed(cell: str, known: Sequence[str] = ()) -> Labels | None:
+    """The labels between semicolons or bars. One that is `known` is a label whatever else it looks like."""
+    own = set(map(fold, known))
+    if is_missing(cell) and fold(cell) not in own:
+        return None
+    parts = {fold(part): whole(part.strip()) for part in JOINED.split(cell)}
+    return Labels(tuple(sorted(name for key, name in parts.items() if key in own or not NOTHING.fullmatch(key))))
+
+
+def flag(cell: str) -> bool | None:
+    return FLAGS.get(fold(whole(cell)))
 
 
 def flagged(cells: Mapping[str, str]) -> Labels | None:
     """From each label's own cell, in which -1 is unknown too."""
-    known = {name: FLAGS.get(fold(whole(cell))) for name, cell in cells.items() if not is_missing(cell)}
+    known = {name: flag(cell) for name, cell in cells.items() if not is_missing(cell)}
     for name in known:
         if known[name] is None and whole(cells[name]) != "-1":
-            raise InputError(f"'{name}' is '{cells[name]}'; write 1 or 0, or leave it empty if it is unknown.")
+            raise InputError(f"'{name}' is '{cells[name]}'; write 1 or 0, or -1 if it is unknown.")
     present, absent = (tuple(name for name in known if known[name] is state) for state in (True, False))
     return Labels(present, absent) if present or absent else None
-
-
-def decimal_mark(cells: Sequence[str]) -> str:
-    """A comma only if some number cannot be read in another way."""
-    return "," if any("," in cell and NUMBER.fullmatch(cell) and not GROUPED.fullmatch(cell) for cell in cells) else "."
-
-
-def number(cell: str, mark: str) -> float | None:
-    cell = cell.replace("−", "-")
-    if is_missing(cell):
-        return None
-    if not NUMBER.fullmatch(cell):
-        raise InputError(f"the value is '{cell}'; write a plain number, with no unit and no mark between thousands.")
-    if GROUPED.fullmatch(cell) and mark not in cell:
-        raise InputError(f"the value '{cell}' may or may not be in the thousands; write all with a decimal point only.")
-    return float(cell.replace(",", "."))
 
 
 def _refuse_measurements(file: Path, numbers: list[float]) -> None:

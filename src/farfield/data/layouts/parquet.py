@@ -45,7 +45,8 @@ def read(listing: Listing) -> Dataset:
     dataset.notices = list(dict.fromkeys(dataset.notices))
     if listing.labelled and not dataset.samples and dataset.unlabelled:
         raise InputError(f"{files[0]} has no labels: name the classes' column with --set data.label=COLUMN.")
-    classes = labels.classes(root, [each.label or "" for each in dataset.samples], as_classes=settings.as_classes)
+    cells = [each.label or "" for each in dataset.samples]
+    classes = labels.classes(root, cells, as_classes=settings.as_classes, known=settings.classes or ())
     samples = [replace(each, label=classes[each.label or ""]) for each in dataset.samples]
     dataset.samples = [each for each in samples if each.label]
     dataset.unlabelled += [_unlabelled(each, each.name) for each in samples if not each.label]

@@ -47,7 +47,7 @@ def _group(sample: Sample, pattern: str | None) -> str | None:
 
 
 def _settle_repeated_ids(dataset: Dataset, global_ids: bool | None) -> None:
-    """An id at two sites is one patient, unless the sites seem to count their own: small ids, of which most recur."""
+    """An id at two sites is one patient. If ids are small and most recur, the sites may count their own, so ask."""
     ids = [fold(each.group or "").removeprefix(f"{fold(each.domain)}/") for each in dataset.samples]
     sites = defaultdict(set)
     for sample, name in zip(dataset.samples, ids, strict=True):
@@ -58,12 +58,14 @@ def _settle_repeated_ids(dataset: Dataset, global_ids: bool | None) -> None:
         repeated = set(filter(None, ids))
     if global_ids is None and repeated:
         counted = any(len(own & repeated) >= max(2, len(own) / 2) for own in sites.values())
-        global_ids = not (counted and any(map(SMALL_NUMBER.fullmatch, repeated)))
-        reading = "each is taken as one patient" if global_ids else "each site is taken to number its own patients"
-        dataset.notices.append(
-            f"The patient ids {abridge(natural_order(repeated), 3)} occur at several sites, and {reading}. "
-            f"If that is wrong, --set data.global_ids={str(not global_ids).lower()}."
-        )
+        occur = f"The patient ids {abridge(natural_order(repeated), 3)} occur at several sites"
+        if counted and any(map(SMALL_NUMBER.fullmatch, repeated)):
+            raise InputError(
+                f"{occur}. If the same people were seen at each, --set data.global_ids=true; "
+                "if each site numbers its own patients, --set data.global_ids=false."
+            )
+        global_ids = True
+        dataset.notices.append(f"{occur}, and each is taken as one patient. If not, --set data.global_ids=false.")
     dataset.samples = [
         replace(each, group=name if global_ids else f"{each.domain}/{name}") if name in repeated else each
         for each, name in zip(dataset.samples, ids, strict=True)

@@ -1,6 +1,7 @@
 """What the names of files and folders say about their part in a data set."""
 
 import re
+from collections.abc import Collection
 
 from farfield.core.names import fold
 from farfield.data.dataset import SPLIT_WORDS
@@ -20,6 +21,7 @@ SYNONYMS = {"leftimg8bit": "image", "gtfine": "gt", r"ground[ _-]?truth": "gt"}
 PATIENT = re.compile(
     r"(patient|pat|pt|subject|subj|sub|case|participant|person|slide|pid|id|p(?=\d\d))[ _-]?\d+(\D.*)?"
 )
+MOST_PROTEINS = 8
 Words = tuple[str, ...]
 
 
@@ -40,6 +42,17 @@ def names_images(name: str) -> bool:
 
 def names_patient(name: str) -> bool:
     return bool(PATIENT.fullmatch(fold(name)))
+
+
+def name_patients(names: Collection[str]) -> bool:
+    """Whether all these folders are patients'. Proteins such as p16 and p53 are few, and are not counted up."""
+    if not all(map(names_patient, names)):
+        return False
+    digits = [found[1] for name in names if (found := re.match(r"p(\d+)", fold(name)))]
+    numbers = set(map(int, digits))
+    if len(digits) < len(names) or len(numbers) > MOST_PROTEINS or any(each.startswith("0") for each in digits):
+        return True
+    return len(numbers) > 2 and max(numbers) - min(numbers) < 2 * len(numbers)
 
 
 def splits_in(name: str) -> tuple[str, ...]:

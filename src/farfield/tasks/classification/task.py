@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -61,6 +61,10 @@ class Classification(Task):
             raise InputError(f"Either of {abridge(task.classes)} could be the one to find: --set train.positive=CLASS.")
         task.steps = [Thresholds(values={positive: 0.5}, sensitivity=aim)]
         return task
+
+    @property
+    def data_settings(self) -> dict[str, Any]:
+        return super().data_settings | {"data.classes": self.classes, "data.multilabel": False}
 
     @property
     def thresholds(self) -> Thresholds | None:
