@@ -10,12 +10,20 @@ REFERENCE, PREDICTION = (86, 180, 233), (240, 228, 66)  # blue and yellow, which
 SIDE, LINE, THUMBNAIL = 448, 20, 192
 
 
-def as_shown(image: np.ndarray, *masks: np.ndarray) -> list[np.ndarray]:
+def grey_window(voxels: np.ndarray) -> tuple[float, float]:
+    """The values of a channels-last scan or slice that are shown as black and as white."""
+    values = voxels[..., 0]
+    black, white = np.percentile(values.flat[:: 1 + 2 * (values.size // 2_000_000)].astype(np.float32), [1, 99.8])
+    if white == black:  # it is empty, or nearly
+        black, white = values.min(), values.max()
+    return float(black), float(white if white > black else black + 1)
+
+
+def as_shown(image: np.ndarray, *masks: np.ndarray, window: tuple[float, float] | None = None) -> list[np.ndarray]:
     """A channels-last slice as RGB, and its masks to match. A scan is shown with its front at the top."""
     if image.dtype == np.uint8:
         return [image[..., :3], *masks]
-    grey = image[..., 0].astype(np.float32)
-    grey = np.interp(grey, np.percentile(grey, [1, 99.8]), [0, 255]).astype(np.uint8)
+    grey = np.interp(image[..., 0], window or grey_window(image), [0, 255]).astype(np.uint8)
     return [np.rot90(each) for each in (np.dstack([grey] * 3), *masks)]
 
 

@@ -56,7 +56,11 @@ class Output(ABC):
 
     def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
         """JPEGs by caption, which show the answer on a sample's (slices, rows, columns, channels)."""
-        return previews(pixels, np.isin(1 + np.arange(len(pixels)), answer.slices).astype(float))
+        return previews(pixels, *self.marks(answer, len(pixels)))
+
+    def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """How much of the answer lies in each slice, and the mask to outline."""
+        return np.isin(1 + np.arange(slices), answer.slices).astype(float), None
 
     def label_form(self) -> LabelForm:
         return LabelForm("number")

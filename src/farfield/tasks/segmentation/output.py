@@ -12,7 +12,6 @@ from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
 from farfield.data.decoder import Decoded
 from farfield.display.pictures import overlay
-from farfield.display.previews import previews
 from farfield.formats.annotations import FORMATS, Annotations
 from farfield.formats.files import mask_suffix, stem
 from farfield.geometry.base import Image
@@ -55,8 +54,8 @@ class MaskOutput(Output):
         counts = {row["class"]: row["objects"] for row in prediction.measurements if row["objects"]}
         return "; ".join(f"{name}: {n:,} object{'s' * (n > 1)}" for name, n in counts.items()) or "Nothing was found"
 
-    def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
-        return previews(pixels, (answer.values > 0).sum((1, 2)), answer.values)
+    def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, np.ndarray]:
+        return (answer.values > 0).sum((1, 2)), answer.values
 
     def label_form(self) -> LabelForm:
         return LabelForm("file")
