@@ -134,6 +134,24 @@ def test_labels_are_joined_by_semicolons_or_bars(folder):
     assert labels_of(found) == [BOTH, NONE, NONE, BOTH, A] and "row 7" in found.problems[0]
 
 
+def test_a_second_way_to_join_labels_is_refused(folder):
+    with pytest.raises(farfield.InputError, match="several labels in one cell, as in 'a, b'"):
+        read(folder, "label", ["a;b", "a", "b", "a, b", "b;a", "none"])
+
+
+def test_slips_in_names_and_patients_are_told(folder):
+    read(folder, "label patient", [("a;b", "1"), ("A", "\uff11"), ("a.", ""), ("b;a", "1.23E+11"), ("none", "2")])
+    found = farfield.inspect(folder / "list.csv")
+    assert found["counts"]["all"] == {"a": 3, "a.": 1, "b": 2}
+    for told in (
+        "classes 'a' and 'a.'",
+        "patients '1' and '\uff11'",
+        "1 rows name no patient",
+        "rounded 1 patient ids",
+    ):
+        assert told in " ".join(found["warnings"])
+
+
 def test_one_joined_cell_is_a_slip_and_leaves_the_task(folder):
     cells = ["a", "b", "a; b", "a", "b", "a", ""]
     found = read(folder, "label", cells, labelled=False)

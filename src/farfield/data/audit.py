@@ -1,8 +1,10 @@
 """What a user should know about readable data before trusting a score from it."""
 
 import hashlib
+import re
+import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 
 from farfield.core.errors import abridge
@@ -17,14 +19,14 @@ LEFT_OUT = "A score leaves out those that the model learned from."
 
 def class_counts(entries: Sequence[CachedSample], coding: MaskCoding | None = None) -> dict[str, dict[str, int]]:
     """Samples by domain and class. For masks, the samples that hold each class, or each value that is none."""
-    spelling = usual_spellings(entry.sample.label for entry in entries if entry.sample.label)
+    spelling = usual_spellings(name for entry in entries for name in entry.sample.label_names)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     names = dict(enumerate(coding.names)) if coding else {}
     for entry in entries:
-        label, several, values = entry.sample.label, entry.sample.labels, entry.info.mask_values
+        values = entry.info.mask_values
         indices = coding.classes_of(values).tolist() if coding else [IGNORED] * len(values)
         held = {names.get(index, value_name(value)) for index, value in zip(indices, values, strict=True)}
-        counts[entry.sample.domain].update([spelling[label]] if label else several.present if several else held)
+        counts[entry.sample.domain].update([spelling[name] for name in entry.sample.label_names] or held)
     classes = natural_order(name for domain in counts.values() for name in domain)
     return {domain: {name: counts[domain][name] for name in classes} for domain in natural_order(counts)}
 
@@ -94,11 +96,24 @@ def _spread(
     return {key: samples for key, samples in groups.items() if key and len(set(map(place, samples))) > 1}
 
 
+def _nearly_alike(kind: str, names: Iterable[str]) -> list[str]:
+    """A warning for names that differ only in spaces, a closing mark or the width of their letters."""
+    alike = defaultdict(dict[str, str])
+    for name in set(names):
+        alike[re.sub(r"[\s_]+", " ", fold(unicodedata.normalize("NFKC", name))).rstrip(".,: ")][fold(name)] = name
+    pairs = sorted(" and ".join(f"'{name}'" for name in sorted(own.values())) for own in alike.values() if len(own) > 1)
+    return [f"The {kind} {abridge(pairs, 3)} are kept apart. If they are one, spell them alike."] if pairs else []
+
+
 def warnings_for(entries: Sequence[CachedSample]) -> list[str]:
-    spelling = usual_spellings(entry.sample.label for entry in entries if entry.sample.label)
+    samples = [entry.sample for entry in entries]
+    spelling = usual_spellings(name for sample in samples for name in sample.label_names)
     found = [
         f"The classes '{name}' and '{usual}' are taken as one." for name, usual in spelling.items() if name != usual
     ]
+    found += _nearly_alike("classes", spelling.values())
+    found += _nearly_alike("sites", (sample.domain for sample in samples))
+    found += _nearly_alike("patients", (sample.group for sample in samples if sample.group))
     if gaps := missing_classes(entries):
         told = [f"{domain} has no samples of {abridge(names)}" for domain, names in gaps.items()]
         found.append("; ".join(told[:5]) + (f"; {len(told) - 5} more sites lack a class." if told[5:] else "."))

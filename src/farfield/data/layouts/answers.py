@@ -103,6 +103,8 @@ def _from_lists(
     table: Table, records: Sequence[Row], column: str, columns: Columns, settings: DataSettings, labelled: bool
 ) -> Answers:
     cells, known = [row[column] for row in records], settings.classes or ()
+    if not (known or settings.as_classes):  # some cells may join their labels in another way
+        labels.refuse_lists(table.file, [part for cell in cells for part in labels.JOINED.split(cell) if part])
     blanks, notices = settings.blanks, []
     if _is_for_labelling(table) or (settings.classes and not labelled):  # a model is to be adapted
         blanks = blanks or "unknown"

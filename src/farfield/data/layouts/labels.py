@@ -43,7 +43,7 @@ def classes(file: Path, cells: Sequence[str], *, as_classes: bool, known: Sequen
         others = [value for value in numbers.values() if value != -1]
         missing |= {cell for cell, value in numbers.items() if value == -1 and min(others, default=0) >= 0}
     given = [cell for cell in given if cell not in missing]
-    _refuse_lists(file, [cell for cell in given if cell not in named])
+    refuse_lists(file, [cell for cell in given if cell not in named])
     if words <= {"none"}:
         _refuse_measurements(file, [numbers[cell] for cell in given if cell in numbers and cell not in named])
 
@@ -95,7 +95,7 @@ def _refuse_measurements(file: Path, numbers: list[float]) -> None:
         )
 
 
-def _refuse_lists(file: Path, cells: list[str]) -> None:
+def refuse_lists(file: Path, cells: list[str]) -> None:
     """A separator may be part of a name, so the parts must also occur in other cells."""
     labels = {fold(whole(cell)).strip("[]()'\""): cell for cell in cells}
     for separator in "|;,+/& ":

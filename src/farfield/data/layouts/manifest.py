@@ -108,7 +108,21 @@ def _dataset(table: Table, columns: Columns, settings: DataSettings, labelled: b
                 (sample, f"{file}, {place}: '{answer}' is {fault}; fill it in or remove the row.")
             )
     add_merged(dataset, file, answered)
+    if patients := columns.roles.get("group"):
+        notices += _doubtful_patients(file, [row[patients] for row in records])
     return dataset
+
+
+def _doubtful_patients(file: Path, ids: list[str]) -> list[str]:
+    notices = []
+    if lacking := sum(map(labels.is_missing, ids)):
+        notices.append(f"{file}: {lacking} rows name no patient, so each counts as a patient of its own.")
+    if rounded := [each for each in ids if re.fullmatch(r"\d[.,]\d+E\+\d+", labels.whole(each))]:
+        notices.append(
+            f"{file}: a spreadsheet may have rounded {len(rounded)} patient ids, such as {rounded[0]}, and so joined "
+            "patients. Format that column as text, and fill it in again."
+        )
+    return notices
 
 
 def read_images(file: Path) -> Dataset:
