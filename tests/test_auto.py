@@ -159,7 +159,9 @@ def test_two_sites_give_an_interval_and_one_site_gives_no_estimate(sites, tmp_pa
 def test_a_model_that_only_guesses_is_called_that_first_and_sends_all_to_review(tmp_path):
     for site in "abc":
         for number in range(80):
-            save(tmp_path / f"data/{site}/{number % 2}/{number}.png", pixels(site, 0, number))
+            picture = pixels(site, 0, number // 2)  # each class gets a near copy, so no luck can beat guessing
+            picture[0, 0, 0] ^= (number // 2 + number) % 2
+            save(tmp_path / f"data/{site}/{number % 2}/{number}.png", picture)
     found = farfield.auto(tmp_path / "data", out=tmp_path / "out", **only("small"))
     assert str(found).startswith("This model does not work") and not found.works
     assert "every picture is marked for review" in " ".join(str(found).split())

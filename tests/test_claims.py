@@ -5,8 +5,9 @@ import pytest
 from sklearn.metrics import f1_score
 
 from farfield.metrics import dice
-from farfield.metrics.metric import METRICS, mean_of_sites
+from farfield.metrics.metric import METRICS, Estimate, mean_of_sites
 from farfield.metrics.segmentation import blind_dices
+from farfield.pipeline.card import Verdict
 from farfield.tasks.classification.confidence import fit_review
 
 RUNS = 400
@@ -87,3 +88,11 @@ def test_the_review_threshold_keeps_its_promise(count, best):
         kept.append(not backed[-1] or best - 0.1 * (2 - 2 * review.below) ** 2 / 3 >= 0.95)
     assert np.mean(kept) >= 0.9
     assert np.mean(backed) > 0.9 if (count, best) == (500, 1) else count > 30 or not any(backed)
+
+
+def test_a_verdict_says_what_was_shown_and_gives_both_of_its_ranges():
+    score = Estimate(metric="accuracy", value=0.57, low=0.47, high=0.66, guessing=0.38, n=100, patients=100)
+    assert score.works and str(Verdict(score=score, on="left-out sites", next_site=(0.4, 0.7))) == (
+        "The model's accuracy on left-out sites is 57% (47% to 66%, n = 100). That beats guessing, which reaches 38%. "
+        "Sites differ, so four new sites in five should score between 40% and 70%."
+    )

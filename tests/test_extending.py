@@ -41,7 +41,7 @@ def test_it_trains_predicts_and_reports(data, tmp_path):
     ]
     scores = farfield.evaluate(model, data, target="c", out=tmp_path / "scores")
     assert scores["toy_error"] == pytest.approx(np.mean(errors), abs=1e-4) and scores["toy_error"] < 0.4
-    assert scores["estimate"]["guessing"] == pytest.approx(0.75) and scores["verdict"][0].startswith("The model works")
+    assert scores["estimate"]["guessing"] == pytest.approx(0.75) and "beats guessing" in scores["verdict"][0]
     assert "The largest errors" in (tmp_path / "scores/report.html").read_text("utf-8")
     assert farfield.export(model, out=tmp_path / "model.onnx") < 1e-3
 

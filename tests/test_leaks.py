@@ -1,11 +1,16 @@
 """No picture or patient is on both sides of a score."""
 
+import re
 import shutil
 
 import pytest
 from made_up import TINY, pixels, read_json, read_rows, save
 
 import farfield
+from farfield.data.dataset import Sample
+from farfield.data.splits import mark_of, patient_marks
+from farfield.pipeline.card import ModelCard
+from farfield.pipeline.learned import known_patients
 
 
 def manifest(folder, rows, name="list.csv"):
@@ -63,3 +68,56 @@ def test_an_adapted_model_is_not_scored_on_its_patients_other_pictures(classifie
     adapted = farfield.adapt(classifier, taught, out=tmp_path / "adapted", method="head", device="cpu")["model"]
     assert farfield.evaluate(adapted, others, out=tmp_path / "scores")["left_out"] == 6
     assert numbers(tmp_path / "scores/samples.csv") == [16, 17, 18, 19]
+
+
+@pytest.fixture(scope="module")
+def of_patients(tmp_path_factory):
+    """A model that learned from the patients mrn-0 to mrn-7 at site a."""
+    folder = tmp_path_factory.mktemp("patients")
+    return farfield.train(manifest(folder, [("a", n, f"mrn-{n}") for n in range(8)]), out=folder / "run", **TINY)
+
+
+@pytest.mark.parametrize("site", ["a", "new"])
+def test_a_training_patient_is_noticed_in_a_separate_manifest(site, of_patients, tmp_path):
+    later = manifest(tmp_path, [(site, 10 + number, f"MRN-{6 + number}") for number in range(6)])
+    scores = farfield.evaluate(of_patients, later, out=tmp_path / "scores")
+    assert scores["left_out"] == 2 and numbers(tmp_path / "scores/samples.csv") == [12, 13, 14, 15]
+    assert "data.global_ids=false" in scores["cautions"][-1]
+    assert farfield.evaluate(of_patients, later, settings={"data.global_ids": False})["left_out"] == 0
+    assert "mrn" not in (of_patients / "model.json").read_text().lower()
+
+
+def test_other_patients_of_a_training_site_are_not_said_to_have_taught_the_model(of_patients, tmp_path):
+    scores = farfield.evaluate(of_patients, manifest(tmp_path, [("a", n, f"mrn-{n}") for n in range(10, 14)]))
+    assert scores["cautions"] == ["It was trained on other samples of a, so this is no estimate for a new site."]
+
+
+def test_new_pictures_of_training_patients_alone_cannot_score_the_model(of_patients, tmp_path):
+    with pytest.raises(farfield.InputError, match="learned from all 4 samples or from their patients"):
+        farfield.evaluate(of_patients, manifest(tmp_path, [("a", 10 + n, f"mrn-{n}") for n in range(4)]))
+
+
+@pytest.mark.parametrize(
+    ("taught", "site", "group", "global_ids", "known"),
+    [
+        ("a/p1", "A", "p1", None, True),  # a folder in training, and a column now
+        ("p1", "b", "b/p1", None, True),
+        ("a/p1", "b", "b/p1", None, False),  # each site has its own folders
+        ("a/p1", "b", "b/p1", True, True),
+        ("a/p1", "all", "p1", None, True),
+        ("a/p1", "A", "A/p1", False, True),
+        ("all/p1", "all", "all/p1", False, False),
+    ],
+)
+def test_a_patient_is_known_in_another_layout(taught, site, group, global_ids, known):
+    card = ModelCard.model_construct(learned=mark_of(taught), source_domains=["all" if "all" in taught else "A"])
+    sample = Sample("x.png", (), site, group=group)
+    assert known_patients(card, [sample], global_ids) == set(patient_marks(sample) if known else ())
+
+
+def test_no_sentence_names_a_site_where_the_data_names_none(pictures, tmp_path):
+    model = farfield.train(pictures / "a", out=tmp_path / "run", **TINY)
+    own = farfield.evaluate(model, pictures / "a")
+    assert own["cautions"] == ["These very samples taught it, so their score flatters it."]
+    assert farfield.evaluate(model, pictures / "b", out=tmp_path / "scores")["cautions"][0].startswith("If these")
+    assert not re.search(r"(on|at) all\b|>all<", (tmp_path / "scores/report.html").read_text("utf-8"))

@@ -16,9 +16,9 @@ import farfield
 from farfield.data.dataset import Sample
 from farfield.display.tables import Table
 from farfield.pipeline.card import ModelCard
-from farfield.report.model_page import ModelPage
+from farfield.report.model_page import POOLED, ModelPage
 from farfield.tasks.outcomes import Outcome
-from farfield.tasks.steps import Review
+from farfield.tasks.steps import Review, Thresholds
 
 # Site, reference, and the probability of the first class.
 CASES = [("<b>", "<script>", p) for p in (0.99, 0.9, 0.8, 0.4)]
@@ -91,6 +91,20 @@ def test_the_page_shows_a_worked_case(width, evidence, browser, tmp_path):
     assert cells(page, "matrix") == ["<script> 3 1 ·", "dog 1 4 ·", "fox 1 · ·"]
     assert "marks 40% of them. Of the other 6, it gets 83% right" in page.inner_text("body")
     assert "<b>MIT</b>" in page.inner_text("dl") and cells(page, "tried") == ["<b>one</b> 70"]
+
+
+def test_figures_that_differ_say_why(evidence, tmp_path):
+    """At a, 9 of 10 dogs are found. At b, 1 of 5 cats is the likelier class, and all five reach the threshold."""
+    cases = [("a", "dog", 0.1)] * 9 + [("a", "dog", 0.9), ("b", "cat", 0.9)] + [("b", "cat", 0.4)] * 4
+    outcomes = [outcome(f"{n}.png", site, label, [p, 1 - p]) for n, (site, label, p) in enumerate(cases)]
+    page = changed(evidence, classes=["cat", "dog"], steps=[Thresholds(values={"cat": 0.3}, sensitivity=0.5)])
+    task = page.card.make_task()
+    page = replace(page, outcomes=outcomes, headline=task.estimate(outcomes, "accuracy"), headline_is=POOLED)
+    text = written(page, tmp_path)
+    assert re.search(r"<tfoot>.*<strong>67%</strong>", text) and POOLED in text
+    assert "sensitivities average 55%" in text and "In the accuracy, 67%" in text
+    assert "finds cat from a probability of 0.3 on" in text
+    assert "Its likeliest class misses most samples of cat (1 of 5 found)." in task.calibrator.remarks(outcomes)
 
 
 def test_two_hundred_classes_fit_a_narrow_page(evidence, browser, tmp_path):

@@ -132,7 +132,7 @@ def test_check_tells_a_new_site_from_a_source(model, root, tmp_path, cli):
     assert (new["unfamiliar_site"], known["unfamiliar_site"]) == (True, False), (new, known)
     low, high = known["expected_range"]
     assert low <= accuracy(model, tmp_path / "more") <= high and "validation samples" in known["verdict"][-2]
-    assert known["model_works"] and known["verdict"][2].startswith("The model works")
+    assert known["model_works"] and known["verdict"][2].endswith("That beats guessing, which reaches 25%.")
     assert "differs" in cli("check", model, root / "unlabelled").out
 
 

@@ -16,11 +16,13 @@ from farfield.adaptation.head import evident_lean
 from farfield.adaptation.objections import only_classes
 from farfield.adaptation.rehearsal import proven
 from farfield.adaptation.to_label import labels_to_pin
+from farfield.data.dataset import Sample
 from farfield.metrics.metric import METRICS
 from farfield.pipeline.card import ModelCard
-from farfield.pipeline.familiarity import Familiarity
+from farfield.pipeline.familiarity import LEAST_PATIENTS, Familiarity
 from farfield.tasks.classification.confidence import fit_temperature, tempered
 from farfield.tasks.classification.task import Classification
+from farfield.tasks.outcomes import Outcome
 from farfield.tasks.source_statistics import SourceStatistics
 
 WIDTH = 96
@@ -68,6 +70,47 @@ def test_many_pictures_of_a_few_patients_are_no_unfamiliar_site(monkeypatch):
     card = ModelCard.model_construct(familiarity=styles.fitted(100))
     monkeypatch.setattr(ModelCard, "make_task", lambda _: Classification)
     assert np.mean([site_shift(card, styles.draw([1], 4)[patients], patients) > 1 for _ in range(100)]) < 0.05
+
+
+def as_outcomes(styles, patients):
+    return [Outcome(Sample("", ()), name, None, style, 0, None) for style, name in zip(styles, patients, strict=True)]
+
+
+@pytest.mark.parametrize(("validated", "pictures_a_patient"), [(2, 1), (2, 5), (20, 1)])
+def test_the_least_that_sets_a_threshold_flags_about_one_familiar_sample_in_twenty(validated, pictures_a_patient):
+    flagged, patients = [], np.arange(max(LEAST_PATIENTS, 2 * validated)).repeat(pictures_a_patient)
+    for seed in range(150):
+        styles, first = Styles(seed, 5), validated * pictures_a_patient
+        outcomes = as_outcomes(styles.draw([0, 1, 2], 40)[patients], patients)
+        known = Familiarity.fit(outcomes[first:], outcomes[:first])
+        flagged.append(np.mean(known.distances(styles.draw([0, 1, 2], 100)) > known.threshold))
+    assert 0.02 < np.mean(flagged) < 0.06  # one in 21, but for the chance of 150 models
+
+
+def test_many_pictures_of_too_few_patients_set_no_threshold():
+    patients = np.arange(LEAST_PATIENTS - 1).repeat(5)
+    outcomes = as_outcomes(Styles(0, 5).draw([0], len(patients)), patients)
+    assert Familiarity.fit(outcomes[25:], outcomes[:25]).is_unfamiliar(np.full(WIDTH, 9)) is None
+
+
+@pytest.mark.parametrize(
+    ("stored", "count", "outliers", "unfamiliar", "first"),
+    [
+        (100, 40, 0, False, "This site looks like"),
+        (100, 40, 8, False, "Part of this site differs"),
+        (100, 2, 2, None, "It is not known"),
+        (4, 40, 0, None, "It is not known"),
+    ],
+)
+def test_the_first_sentence_of_a_check_agrees_with_its_counts(stored, count, outliers, unfamiliar, first, monkeypatch):
+    styles = Styles(0, 5)
+    card = ModelCard.model_construct(familiarity=styles.fitted(stored), metric="dice")
+    monkeypatch.setattr(ModelCard, "make_task", lambda _: Classification)
+    site = np.tile(styles.centres[0], (count, 1))
+    site[:outliers] += 9 * (-1) ** np.arange(outliers)[:, None]  # they cancel in the average
+    found = Findings(card, site, site, np.arange(count)).summary()
+    assert found["unfamiliar_site"] is unfamiliar and found["verdict"][0].startswith(first)
+    assert found["unfamiliar_samples"] == (outliers if stored == 100 else None)
 
 
 def test_an_older_model_tests_against_its_sources_joint_mean():

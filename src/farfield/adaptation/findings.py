@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from farfield.adaptation.prototypes import prototype_head
 from farfield.adaptation.to_label import labels_to_pin
@@ -13,6 +14,7 @@ from farfield.core.random import stream
 from farfield.metrics.intervals import score_interval
 from farfield.metrics.metric import METRICS, percent
 from farfield.pipeline.card import ModelCard
+from farfield.pipeline.familiarity import LEAST_PATIENTS
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Answer
 from farfield.tasks.source_statistics import SourceStatistics, predicted_shares
@@ -59,18 +61,20 @@ class Findings:
     def distances(self) -> np.ndarray | None:
         """Of each sample, where 1 is what 99% of the sources' validation data keeps."""
         known = self.card.familiarity
-        return known.distances(self.styles) / max(known.threshold, 1e-12) if known else None
+        if known is None or known.threshold is None:
+            return None
+        return known.distances(self.styles) / max(known.threshold, 1e-12)
 
     def summary(self) -> dict[str, Any]:
         shift, distances, sources, verdict = self.shift, self.distances, self.card.source_statistics, self.card.verdict
         found: dict[str, Any] = {
             "samples": len(self.styles),
             "model_works": verdict.score.works if verdict else None,
-            "unfamiliar_site": None if shift is None else shift > 1,
+            "unfamiliar_site": self.unfamiliar_site,
             "shift": shift,
             "unfamiliar_samples": None if distances is None else int((distances > 1).sum()),
         }
-        sentences = self._on_style(found)
+        sentences = self._on_style()
         if verdict:
             here = " It may do much worse here." if verdict.score.works and found["unfamiliar_site"] else ""
             sentences.insert(len(sentences) if verdict.score.works else 0, f"{verdict}{here}")
@@ -87,7 +91,12 @@ class Findings:
         pin = None
         if METRICS[self.card.metric or self.card.make_task().metrics[0]].perfect == 1:  # other scores have a unit
             pin = labels_to_pin(found.get("expected_range"), len(self.styles))
-            sentences.append(f"Labelling {pin:,} of these samples at random would pin the score within five points.")
+            sentences.append(
+                f"Labelling {pin:,} of these samples at random would pin the score on all {len(self.styles):,} within "
+                "five points."
+                if pin < len(self.styles)
+                else "Label them all to measure the score, though so few say little about the site's other samples."
+            )
         return found | {"labels_for_five_points": pin, "verdict": sentences}
 
     def expected_accuracy(self, probabilities: np.ndarray) -> tuple[list[float] | None, str]:
@@ -128,18 +137,37 @@ class Findings:
         above = math.hypot(high - value, np.mean(confidence >= lenient) - value, rise)
         return value, max(0, value - below), min(1, value + above)
 
-    def _on_style(self, found: dict[str, Any]) -> list[str]:
+    @property
+    def unfamiliar_site(self) -> bool | None:
+        """None where no difference shows, but either side has too few patients to show any but a large one."""
+        if self.shift is not None and self.shift > 1:
+            return True
+        return None if self.distances is None or len(set(self.patients.tolist())) < FEW_SAMPLES else False
+
+    def _on_style(self) -> list[str]:
+        """The first sentence weighs both the site's average and its single samples, so that neither contradicts it."""
         if self.card.familiarity is None:
             return ["This model cannot tell whether the site is unfamiliar, as it was trained without validation data."]
         adapted = self.card.adaptation and self.card.adaptation.method
         known = "the site that the model was adapted to" if adapted else "the model's sources"
-        sentences = [
-            f"This site {'differs from' if found['unfamiliar_site'] else 'looks like'} {known}.",
-            f"Its average style lies {found['shift']:.1f} times as far away as chance would explain. "
-            f"Taken one by one, {found['unfamiliar_samples']:,} of its {found['samples']:,} samples are unfamiliar.",
-        ]
-        if not found["unfamiliar_site"] and len(set(self.patients.tolist())) < FEW_SAMPLES:
-            sentences.append("So few samples or patients show only a large difference.")
+        total, strange = len(self.styles), 0 if self.distances is None else int((self.distances > 1).sum())
+        if self.unfamiliar_site:
+            first = f"This site differs from {known}."
+        elif self.unfamiliar_site is None:
+            few = "the model learned from" if self.distances is None else "it has"
+            first = f"It is not known whether this site differs from {known}, as {few} too few samples or patients."
+        elif stats.binom.sf(strange - 1, total, 1 / LEAST_PATIENTS) < 0.05:  # more than a threshold's false alarms
+            first = f"Part of this site differs from {known}, though its average does not."
+        else:
+            first = f"This site looks like {known}."
+        average = f"Its average style lies {self.shift:.1f} times as far away as chance would explain."
+        if self.distances is None:
+            single = f"The model cannot judge single samples, which takes {LEAST_PATIENTS} training patients."
+        else:
+            single = f"Taken one by one, {strange:,} of {total:,} samples {'is' if strange == 1 else 'are'} unfamiliar"
+            subtle = self.unfamiliar_site and strange < total / 2
+            single += ": a difference can be too small to show in one sample." if subtle else "."
+        sentences = [first, f"{average} {single}"]
         if not self.card.familiarity.sources:
             sentences.append("This older model knows only its sources' average, from which one source may differ too.")
         return sentences

@@ -83,7 +83,7 @@ def auto(
     from farfield.pipeline.card import model_files, read_model
     from farfield.pipeline.model import Model
     from farfield.report.auto_page import auto_verdict, leaderboard
-    from farfield.report.model_page import ModelPage
+    from farfield.report.model_page import NESTED, ModelPage
     from farfield.study.cluster import open_runner
     from farfield.study.planner import Planner, find_domains, make_fold
     from farfield.study.records import SUMMARY_FILE
@@ -125,6 +125,8 @@ def auto(
                 examples=examples,
                 facts=model.facts(),
                 tables=[leaderboard(summary)],
+                headline=card.verdict.score if card.verdict else None,
+                headline_is=NESTED,
             )
             report.write(path / folder.PAGE_FILE)
     places = Path(out, "model"), Path(out, folder.PAGE_FILE)

@@ -17,7 +17,7 @@ from farfield.adaptation.site import SiteModel
 from farfield.api.models import match_modalities, opened, settings_for
 from farfield.core.console import warn
 from farfield.core.errors import InputError, abridge
-from farfield.data.dataset import Sample
+from farfield.data.dataset import Sample, sites_in_words
 from farfield.data.decoder import decode
 from farfield.data.inputs import as_list, find_samples
 from farfield.data.layouts import read_dataset
@@ -84,7 +84,7 @@ def check(
         title=f"The site {abridge([path.absolute().name for path in given], 3)}",
         verdict=found["verdict"],
         calm=not found["unfamiliar_site"] and found["model_works"] is not False,
-        facts={"Model": str(model), "Its sources": ", ".join(card.source_domains), "Samples": f"{len(read):,}"},
+        facts={"Model": str(model), "Its sources": sites_in_words(card.source_domains), "Samples": f"{len(read):,}"},
         shares={whose: each for whose, each in shares.items() if each},
         pictures=pictures,
     ).write(page)
@@ -142,7 +142,8 @@ def adapt(
     for old in datasets[1:]:
         own = [each for each in old.samples if each.domain in card.source_domains and each.splits != ("test",)]
         if not own or old.task != card.task:
-            raise InputError(f"{source_data} has no masks of {abridge(card.source_domains)}: give the training data.")
+            trained_on = sites_in_words(card.source_domains)
+            raise InputError(f"{source_data} has no masks of the model's sources ({trained_on}): give its data.")
         sources = read_samples(own, task, old.problems, chosen.skip_bad)
     labelled = [each for each in entries if each.sample.is_labelled]
     site = SiteModel.of(model, entries, labelled, sources, deadline)

@@ -6,6 +6,8 @@ from typing import Any
 
 from farfield.display.tables import Table, plain, wrapped
 
+NO_METRICS = ("n", "undefined", "estimate", "domains", "left_out", "cautions", "verdict")
+
 
 def as_json(value: Any) -> str:
     return json.dumps(value, indent=1, default=str)
@@ -19,7 +21,7 @@ def evaluation(scores: dict[str, Any]) -> str:
     """A table of the sites, and for a segmenter one of the classes, whose scores are named `<score>/<class>`."""
     from farfield.metrics.metric import Estimate
 
-    names = [name for name in scores if name not in ("n", "undefined", "estimate", "domains", "left_out", "verdict")]
+    names = [name for name in scores if name not in NO_METRICS]
     metrics = [name for name in names if "/" not in name]
     by_class = [name.split("/", 1) for name in names if "/" in name]
 
@@ -27,11 +29,12 @@ def evaluation(scores: dict[str, Any]) -> str:
         undefined = f" ({figures['undefined'][metric]} undefined)" if metric in figures["undefined"] else ""
         return ("–" if figures[metric] is None else f"{figures[metric]:.3f}") + undefined
 
-    parts = [*scores["domains"].items(), *([("together", scores)] if len(scores["domains"]) > 1 else [])]
+    parts = [*scores["domains"].items(), *([("all samples pooled", scores)] if len(scores["domains"]) > 1 else [])]
     main = scores["estimate"]["metric"]
     metrics.remove(main)
     rows = [[name, Estimate(**each["estimate"]), *(cell(each, metric) for metric in metrics)] for name, each in parts]
-    tables = [wrapped(scores["verdict"][0]), _table("Scores", ["Domain", main, *metrics], rows, 2)]
+    verdict = " ".join(each for each in scores["verdict"] if each not in scores["cautions"])  # those were warnings
+    tables = [wrapped(verdict), _table("Scores", ["Domain", main, *metrics], rows, 2)]
     if by_class:
         metrics, classes = (list(dict.fromkeys(column)) for column in zip(*by_class, strict=True))
         rows = [

@@ -1,11 +1,13 @@
 """The one description of a data set, whatever its layout on disk."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from farfield.core.errors import abridge
 from farfield.core.names import natural_order
 from farfield.core.settings import DataSettings, TaskName
 from farfield.formats.files import files_of, is_scan
@@ -18,6 +20,11 @@ SPLIT_WORDS = {
     **dict.fromkeys(["val", "valid", "validation", "crossval"], "val"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
+
+
+def sites_in_words(domains: Sequence[str]) -> str:
+    """Name the sites for a sentence. `ONLY_DOMAIN` is our own word, which would mean nothing to the reader."""
+    return "data that names no site" if list(domains) == [ONLY_DOMAIN] else abridge(domains, 30)
 
 
 @dataclass(frozen=True, slots=True)

@@ -119,15 +119,22 @@ def patient_of(entry: CachedSample) -> str:
 
 
 def patient_marks(sample: Sample) -> list[str]:
-    names = filter(None, [sample.patient, fold(sample.group or "")])
-    return [hashlib.sha256(name.encode(errors="replace")).hexdigest()[:MARK_LENGTH] for name in names]
+    return [mark_of(name) for name in patient_ids(sample)]
 
 
-def marks_of(entries: Iterable[CachedSample], *, patients: bool = True) -> set[str]:
+def patient_ids(sample: Sample) -> list[str]:
+    return list(filter(None, [sample.patient, fold(sample.group or "")]))
+
+
+def mark_of(patient_id: str) -> str:
+    return hashlib.sha256(patient_id.encode(errors="replace")).hexdigest()[:MARK_LENGTH]
+
+
+def marks_of(entries: Iterable[CachedSample]) -> set[str]:
     """Short digests of the entries' pixels and patients, by which `unseen` knows them again."""
     marks = set()
     for entry in entries:
-        marks |= {entry.info.digest[:MARK_LENGTH], *(patient_marks(entry.sample) if patients else ())}
+        marks |= {entry.info.digest[:MARK_LENGTH], *patient_marks(entry.sample)}
     return marks
 
 

@@ -47,6 +47,14 @@ class Estimate(Stored):
         return f"{value} ({low} to {high}, n = {self.n:,}{patients})"
 
     @property
+    def against_guessing(self) -> str:
+        """A sentence on what `works` has shown, which is far less than that the model is good enough to use."""
+        guessing = METRICS[self.metric].text(self.guessing)
+        if self.works:
+            return f"That beats guessing, which reaches {guessing}."
+        return f"That is not shown to beat guessing, which reaches {guessing}."
+
+    @property
     def title(self) -> str:
         return METRICS[self.metric].title
 

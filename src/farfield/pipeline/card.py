@@ -67,12 +67,20 @@ class Verdict(Stored):
     next_site: tuple[float, float] | None = None  # holds the score at a new site four times in five
 
     def __str__(self) -> str:
-        score = self.score
-        found = f"its {score.title} on {self.on} is {score}"
+        score, metric = self.score, METRICS[self.score.metric]
+        found = f"{score.title} on {self.on} is {score}"
         if score.works:
-            return f"The model works: {found}."
-        doubt = "does not work" if METRICS[score.metric].skill(score.value, score.guessing) < LEAST_SKILL else UNPROVEN
-        return f"This model {doubt}: {found}, and guessing reaches {METRICS[score.metric].text(score.guessing)}."
+            return f"The model's {found}. {score.against_guessing} {self.at_next_site}".strip()
+        doubt = "does not work" if metric.skill(score.value, score.guessing) < LEAST_SKILL else UNPROVEN
+        return f"This model {doubt}: its {found}, and guessing reaches {metric.text(score.guessing)}."
+
+    @property
+    def at_next_site(self) -> str:
+        """A sentence that tells the range for a new site from the score's own interval. Empty without that range."""
+        if not self.next_site:
+            return ""
+        low, high = map(METRICS[self.score.metric].text, self.next_site)
+        return f"Sites differ, so four new sites in five should score between {low} and {high}."
 
 
 class ModelCard(Record):

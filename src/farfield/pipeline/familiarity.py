@@ -12,6 +12,7 @@ from farfield.tasks.outcomes import Outcome, by_domain
 FAMILIAR_SHARE = 0.99
 LEAST_SHIFT = 0.15  # in the sources' deviations; enough samples would make any smaller one significant
 LEAST_FOR_SPREAD = 3
+LEAST_PATIENTS = 20  # a threshold that rests on n of them flags one familiar patient in n + 1
 
 
 class SourceStyle(Stored):
@@ -46,27 +47,38 @@ class Familiarity(Stored):
 
     mean: list[float]
     deviation: list[float]
-    threshold: float
+    threshold: float | None  # None if too few patients were there to set one
     sources: list[SourceStyle] = []  # the first release did not store them
 
     @classmethod
     def fit(cls, train: Sequence[Outcome], val: Sequence[Outcome]) -> Self:
-        domains = by_domain([*train, *val]).values()
-        return cls.of(_styles(train), _styles(val), [_styles(each) for each in domains])
+        """Where the validation patients are too few to set the threshold, the training patients join them."""
+        both, styles = [*train, *val], _styles(train)
+        fitted = cls.of(styles, _styles(val), [_styles(each) for each in by_domain(both).values()])
+        if len({each.patient for each in val}) < LEAST_PATIENTS:
+            patients, distances = np.array([each.patient for each in train]), [fitted.distances(_styles(val))]
+            for own in (patients == patient for patient in np.unique(patients)):
+                if not own.all():  # each is measured against the others, as a new patient would be
+                    distances.append(cls._around(styles[~own]).distances(styles[own]))
+            fitted.threshold = _threshold(np.concatenate(distances), len({each.patient for each in both}))
+        return fitted
 
     @classmethod
     def of(cls, train: np.ndarray, val: np.ndarray, sources: Sequence[np.ndarray]) -> Self:
         """Each array is (N, k) styles."""
-        spread = train.std(0, dtype=np.float64)
-        # The floor keeps a channel that never fired in training from deciding alone.
-        deviation = spread + 0.1 * spread.mean() + 1e-6
-        mean = train.mean(0, dtype=np.float64)
-        fitted = cls(mean=mean.round(7).tolist(), deviation=deviation.round(7).tolist(), threshold=0)
-        distances = fitted.distances(val)
-        fitted.threshold = 1.001 * float(np.quantile(distances, FAMILIAR_SHARE, method="higher"))  # above rounding
+        fitted = cls._around(train)
+        fitted.threshold = _threshold(fitted.distances(val), len(val))
         together = fitted._standardized(np.concatenate(sources))
         fitted.sources = [SourceStyle.of(fitted._standardized(each), together) for each in sources]
         return fitted
+
+    @classmethod
+    def _around(cls, styles: np.ndarray) -> Self:
+        spread = styles.std(0, dtype=np.float64)
+        # The floor keeps a channel that never fired in training from deciding alone.
+        deviation = spread + 0.1 * spread.mean() + 1e-6
+        mean = styles.mean(0, dtype=np.float64)
+        return cls(mean=mean.round(7).tolist(), deviation=deviation.round(7).tolist(), threshold=None)
 
     def _standardized(self, styles: np.ndarray) -> np.ndarray:
         return (styles - self.mean) / self.deviation
@@ -77,8 +89,9 @@ class Familiarity(Stored):
     def distance(self, style: np.ndarray) -> float:
         return float(self.distances(style))
 
-    def is_unfamiliar(self, style: np.ndarray) -> bool:
-        return self.distance(style) > self.threshold
+    def is_unfamiliar(self, style: np.ndarray) -> bool | None:
+        """None where that is not known."""
+        return None if self.threshold is None else self.distance(style) > self.threshold
 
     def site_shift(self, styles: np.ndarray, fitted_on: int) -> float:
         """How far the mean of (N, k) styles lies from every mixture of the sources. Chance stays below 1.
@@ -96,6 +109,12 @@ class Familiarity(Stored):
         # A source of a few samples is known so poorly that it would excuse any site, unless it counts only where near.
         reach = np.sqrt(weights @ np.square([each.reach(len(site)) for each in sources]) / weights.sum())
         return float(distance / max(LEAST_SHIFT, reach))
+
+
+def _threshold(distances: np.ndarray, patients: int) -> float | None:
+    if patients < LEAST_PATIENTS:
+        return None
+    return 1.001 * float(np.quantile(distances, FAMILIAR_SHARE, method="higher"))  # above rounding
 
 
 def _styles(outcomes: Sequence[Outcome]) -> np.ndarray:

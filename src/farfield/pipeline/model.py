@@ -15,7 +15,7 @@ from farfield.core.console import progress, warn
 from farfield.core.errors import InputError, abridge, raise_problems
 from farfield.core.threads import map_ahead
 from farfield.data.cache import CachedSample, or_problem, reading_threads
-from farfield.data.dataset import Sample
+from farfield.data.dataset import Sample, sites_in_words
 from farfield.data.decoder import Decoded, decode
 from farfield.data.inputs import Inputs, as_list, find_samples
 from farfield.display.previews import previews
@@ -97,8 +97,9 @@ class Model:
                 f"so check their results: {abridge(unfamiliar)}."
             )
 
-    def is_unfamiliar(self, answer: Answer) -> bool:
-        return self.card.familiarity is not None and self.card.familiarity.is_unfamiliar(answer.style)
+    def is_unfamiliar(self, answer: Answer) -> bool | None:
+        """None for a model that learned from too few patients to tell."""
+        return self.card.familiarity.is_unfamiliar(answer.style) if self.card.familiarity else None
 
     def answers(self, samples: Sequence[Sample], problems: list[str]) -> Iterator[tuple[Sample, Decoded, Answer]]:
         """`run`, with progress and warnings. What is wrong with a sample is added to `problems`."""
@@ -162,7 +163,7 @@ class Model:
             "Backbone": ", ".join(dict.fromkeys(f"{each.backbone} at {each.size} pixels" for each in architectures)),
             "Licence of the backbone's usual weights": "; ".join({licence(each.backbone) for each in architectures}),
             "Method": card.method,
-            "Trained on": ", ".join(card.source_domains),
+            "Trained on": sites_in_words(card.source_domains),
             "Classes": abridge(card.classes, 30),
             "Time for one input": f"{1000 * seconds:.0f} ms here, on the {self.module.device.type.upper()}",
             "Size": f"{sum(each.nbytes for each in self.module.state_dict().values()) / 1e6:.1f} MB",

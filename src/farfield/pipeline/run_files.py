@@ -15,7 +15,7 @@ from farfield.data.cache import CachedSample
 from farfield.data.splits import Sources
 from farfield.geometry.base import as_input
 from farfield.pipeline.card import Verdict, write_model
-from farfield.pipeline.familiarity import Familiarity
+from farfield.pipeline.familiarity import LEAST_PATIENTS, Familiarity
 from farfield.pipeline.model import Model
 from farfield.storage.files import write_bytes
 from farfield.tasks.outcomes import Outcome
@@ -41,7 +41,8 @@ def save_and_score(
         score = task.estimate(val, card.metric or task.metrics[0])
         card.verdict = card.verdict or Verdict(score=score, on="validation data of its training sites")
     if model_folder and val:
-        train = model.assess(_some(sources.train, task.style_samples), title, thorough=False)
+        wanted = task.style_samples if card.preprocessing.takes_scans else max(task.style_samples, 2 * LEAST_PATIENTS)
+        train = model.assess(_some(sources.train, wanted), title, thorough=False)
         card.familiarity = Familiarity.fit(train, val)
     if model_folder:
         write_model(model_folder, card, model.module)

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from farfield.core.assignments import assignment
+from farfield.metrics.metric import FULL_SITE
 from farfield.pipeline.card import Verdict
 from farfield.report.results import Results
 from farfield.study.comparison import Row
@@ -35,13 +36,21 @@ def advise(results: Results) -> Advice:
         headline = f"Recommended: {row.label}" if works else "Not recommended for a new site"
         mixed = len({run.metric for run in found.choice.runs.values()}) > 1
         where = "the held-out sites, each by the metric of its own runs," if mixed else "all held-out data"
-        verdict = str(Verdict(score=found.estimate, on=where))
+        verdict = " ".join([str(Verdict(score=found.estimate, on=where)), *_how_it_differs(found)])
     if found.estimate and not works:
         reasons.append("Check the labels with `farfield inspect`, train for longer, or add data.")
     else:
         reasons.append("A few sites say little about the next, and the best of several means on them is optimistic.")
     title = f"To train {row.label} on {'those sources' if row.sources else 'all domains'}:"
     return Advice(row.method, works, headline, " ".join([verdict, *reasons]), title, _train_command(results, row))
+
+
+def _how_it_differs(found: Recommendation) -> list[str]:
+    """Say why the verdict's score is not the table's mean, or its interval not that of `evaluate`."""
+    sizes = {min(run.estimates["test"].n, FULL_SITE) for target in found.targets for run in found.choice.at(target)}
+    smaller = [f"A site with under {FULL_SITE} samples counts less in that than in the table's mean."]
+    wider = [f"The interval is widened, since the best of {found.compared} rows may have been lucky."]
+    return smaller * (len(sizes) > 1) + wider * (found.compared > 1)
 
 
 def _scores(results: Results, found: Recommendation) -> str:

@@ -4,11 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from farfield.data.dataset import ONLY_DOMAIN
 from farfield.display.html import write_page
 from farfield.display.tables import Table
-from farfield.metrics.metric import METRICS
+from farfield.metrics.metric import FULL_SITE, METRICS, Estimate
 from farfield.pipeline.card import ModelCard
 from farfield.tasks.outcomes import Outcome, by_domain
+
+POOLED = "The headline pools all samples, so a large site counts more in it than in the mean of the rows above."
+NESTED = (
+    f"The headline is a mean over these rows, in which one with under {FULL_SITE} samples counts less. For it, each "
+    "row was scored by the candidate that the others would choose. The rest of this page shows the candidate that was "
+    "chosen in the end, so its figures can differ."
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,8 @@ class ModelPage:
     examples: Mapping[str, bytes]
     facts: Mapping[str, str]
     tables: Sequence[Table] = ()
+    headline: Estimate | None = None  # the score that the verdict gives
+    headline_is: str = ""  # how it comes from the sites' scores, such as `POOLED` or `NESTED`
 
     def write(self, path: Path) -> None:
         from farfield.report.sections import task_sections  # only a page needs matplotlib
@@ -30,5 +40,5 @@ class ModelPage:
         task = self.card.make_task()
         sites = {site: task.estimate(part, self.metric) for site, part in by_domain(self.outcomes).items()}
         sections = task_sections(task, self.outcomes, self.examples) if self.outcomes else []
-        values = {"metric": METRICS[self.metric], "sites": sites, "sections": sections}
+        values = {"metric": METRICS[self.metric], "sites": sites, "sections": sections, "unnamed_site": ONLY_DOMAIN}
         write_page(path, "report/model.html", title=self.title, page=self, **values)

@@ -111,5 +111,5 @@ class Worker:
             previews = self.model.previews(sample, decoded, answer).items()
             pictures = [(caption, data_uri(jpeg, "jpeg")) for caption, jpeg in previews]
             item["for_page"] = {"words": task.output.in_words(prediction), "pictures": pictures}
-        self.meters.unfamiliar.inc(unfamiliar)
+        self.meters.unfamiliar.inc(bool(unfamiliar))
         return item

@@ -36,7 +36,8 @@ def adapt_and_score(trial: Trial, device: Device) -> None:
     model, seconds = adapted_model(choice, parent).on_stored_features(), time.monotonic() - start
     card, task = model.card, model.task
     outcomes = save_and_score(model, trial.folder, trial.model, Sources([], []), test, trial.spec.title)["test"]
-    strange = [card.familiarity.is_unfamiliar(each.style) for each in outcomes] if card.familiarity else []
+    known = card.familiarity
+    strange = [bool(known.is_unfamiliar(each.style)) for each in outcomes] if known and known.threshold else []
     changes = {
         "spec": trial.spec,
         "scores": [*(each for each in before.scores if each.split == "val"), *task.scores("test", outcomes)],

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from farfield.core.console import say
 from farfield.core.errors import import_extra
+from farfield.data.dataset import sites_in_words
 from farfield.data.splits import Sources
 from farfield.formats import hounsfield
 from farfield.functional.random import seeded
@@ -30,7 +31,7 @@ def announce(trials: Sequence[Trial], shared: Resolved, device: Device) -> None:
     setup = f"{shared.describe()}, {settings.optimizer.name}, {settings.train.precision}."
     if settings.model.planned:
         plans = (
-            f"\nPlan from {', '.join(each.spec.sources)}: {each.record.provenance.settings.describe_plan()}"
+            f"\nPlan from {sites_in_words(each.spec.sources)}: {each.record.provenance.settings.describe_plan()}"
             for each in trials
         )
         setup = "--set overrides any part of a plan." + "".join(dict.fromkeys(plans))

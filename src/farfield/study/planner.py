@@ -11,7 +11,7 @@ from farfield.core.errors import InputError, abridge
 from farfield.core.names import match_name, squeeze
 from farfield.data.audit import fingerprints
 from farfield.data.cache import CachedSample
-from farfield.data.dataset import Dataset
+from farfield.data.dataset import Dataset, sites_in_words
 from farfield.data.entries import Data, read_data
 from farfield.data.layouts import read_dataset
 from farfield.data.splits import source_samples
@@ -113,7 +113,9 @@ def make_fold(dataset: Dataset, target: tuple[str, ...], chosen_sources: tuple[s
         domain for domain in chosen_sources or dataset.domains if domain not in target and domain in trainable
     )
     if not sources:
-        raise InputError(f"No domain is left to train on among {abridge(dataset.domains)}: hold out fewer, or add one.")
+        raise InputError(
+            f"No domain is left to train on in {sites_in_words(dataset.domains)}: hold out fewer, or add one."
+        )
     return Fold(target, sources)
 
 

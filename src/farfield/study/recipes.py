@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from farfield.core.assignments import flatten
-from farfield.core.errors import InputError, abridge
+from farfield.core.errors import InputError
 from farfield.core.names import fold, squeeze
-from farfield.data.dataset import Dataset
+from farfield.data.dataset import Dataset, sites_in_words
 from farfield.methods.registry import combine
 from farfield.storage.records import Stored
 from farfield.study.planner import Variant, with_category_shift, with_sweep
@@ -163,7 +163,7 @@ class Recipe(Stored):
     def held_out(self, dataset: Dataset, targets: Sequence[Names]) -> list[list[str]]:
         if not targets and not self.data.is_in(dataset):
             raise InputError(
-                f"The data has the domains {abridge(dataset.domains)}, not {', '.join(self.data.domains)}: "
+                f"The recipe needs the domains {', '.join(self.data.domains)}, not {sites_in_words(dataset.domains)}: "
                 f"{self.data.how_to_get}; or give --target to run the recipe on other data."
             )
         return self.data.in_own_words(dataset, targets or self.targets or list(self.data.domains))

@@ -173,9 +173,9 @@ def _finish(trial: Trial, trainer: Trainer, state: TrainingState) -> None:
         train_samples=len(trainer.sources.train),
         feature_norms=feature_norms([outcome for part in outcomes.values() for outcome in part]),
         unfamiliar={
-            split: float(np.mean([card.familiarity.is_unfamiliar(outcome.style) for outcome in part]))
+            split: float(np.mean([bool(card.familiarity.is_unfamiliar(outcome.style)) for outcome in part]))
             for split, part in outcomes.items()
-            if card.familiarity
+            if card.familiarity and card.familiarity.threshold
         },
         seconds=state.seconds,
         environment=environment(trainer.device.where),

@@ -37,7 +37,7 @@ class ValuePrediction:
     Attributes:
         value: the number, in the unit of the training data.
         low, high: the ends of its interval. None for a model that was trained without validation data.
-        unfamiliar: the sample's style lies far from the sources'.
+        unfamiliar: the sample's style lies far from the sources'. None if the model cannot tell.
         slices: of a scan, the three that mattered most, counted from 1.
 
     Example:
@@ -49,7 +49,7 @@ class ValuePrediction:
     value: float
     low: float | None
     high: float | None
-    unfamiliar: bool = False
+    unfamiliar: bool | None = False
     slices: tuple[int, ...] = ()
 
 
@@ -58,7 +58,7 @@ class RegressionOutput(Output):
     graph_name = "values"
 
     def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
+        self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
     ) -> ValuePrediction:
         value, low, high = answer.values.item(), None, None
         if self.task.margin:

@@ -95,7 +95,7 @@ class Assembly:
             method_settings={each.name: each.settings.model_dump(mode="json") for each in learner.members[0].methods},
             source_domains=source_domains,
             metric=trainer.metric,
-            learned=" ".join(sorted(marks_of(trainer.sources.train + trainer.sources.val, patients=False))),
+            learned=" ".join(sorted(marks_of(trainer.sources.train + trainer.sources.val))),
             parent=as_parent(weights_file(self.settings.model.weights)),
         )
 

@@ -23,7 +23,7 @@ def task_sections(task: Task, outcomes: Sequence[Outcome], examples: Examples) -
 def _of_classes(task: Classification, outcomes: Sequence[Outcome], examples: Examples) -> list[Any]:
     results, references, patients = task.arrays(outcomes)
     found = curves.sections(*task.of_positive(results, references), patients) if len(task.classes) == 2 else []
-    counted = classes.sections(task.counts(outcomes), task.review, examples)
+    counted = classes.sections(task.counts(outcomes), task.review, task.thresholds, examples)
     return [*found, *counted, *_slices(task, outcomes, examples)]
 
 

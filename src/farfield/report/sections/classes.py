@@ -8,25 +8,30 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import PercentFormatter
 
+from farfield.data.dataset import ONLY_DOMAIN
 from farfield.display.figures import legend, panel
 from farfield.display.html import render
 from farfield.metrics.intervals import wilson_interval
 from farfield.metrics.metric import percent
 from farfield.tasks.classification.counts import Counts
-from farfield.tasks.steps import Review
+from farfield.tasks.steps import Review, Thresholds
 
 BLUE, ORANGE, GREY = "#2a6fb0", "#d9661f", "#7a8594"
 MOST_NAMED_CLASSES = 24
 CLOSE = 0.05  # confidence and accuracy that differ by less are said to agree
 
 
-def sections(counts: Counts, review: Review | None, thumbnails: Mapping[str, bytes]) -> list[str]:
+def sections(
+    counts: Counts, review: Review | None, thresholds: Thresholds | None, thumbnails: Mapping[str, bytes]
+) -> list[str]:
     many_classes = len(counts.names) > MOST_NAMED_CLASSES
     mistakes = [place for place in counts.surest_mistakes(len(counts.true)) if counts.samples[place].name in thumbnails]
     html = render(
         "report/sections/classes.html",
         counts=counts,
         classes=counts.by_class(),
+        means=_means(counts),
+        flagged=_flagged(thresholds) if thresholds else None,
         matrix_plot=panel("", partial(_draw_matrix, counts), (4.6, 4.6)).png if many_classes else None,
         mix_ups=counts.mix_ups(6),
         reliability=_reliability(counts),
@@ -35,13 +40,32 @@ def sections(counts: Counts, review: Review | None, thumbnails: Mapping[str, byt
         review_plot=panel("", partial(_draw_review, counts, review)).png,
         mistakes=[(counts.samples[at], counts.names[counts.said[at]], counts.confidence[at]) for at in mistakes],
         thumbnails=thumbnails,
+        unnamed_site=ONLY_DOMAIN,
     )
     return [html]
 
 
+def _means(counts: Counts) -> str:
+    """Say how the table's sensitivities come to a score, since their plain mean can lie far from the accuracy."""
+    balanced = np.mean([each.sensitivity[0] for each in counts.by_class() if each.count])
+    return (
+        f"With the pictures of all sites pooled, these sensitivities average {percent(balanced)}, which is the "
+        f"balanced accuracy. In the accuracy, {percent(counts.correct.mean())}, a common class counts more."
+    )
+
+
+def _flagged(thresholds: Thresholds) -> str:
+    ((name, threshold),) = thresholds.values.items()
+    return (
+        "From here on, and in the accuracy, the answer is the likelier class, as in the column 'label'. The "
+        f"sensitivity further up is that of the column 'flagged', which finds {name} from a probability of "
+        f"{threshold:.3g} on. That is why the two differ."
+    )
+
+
 def _reliability(counts: Counts) -> str:
     sure, (right, low, high) = counts.confidence.mean(), counts.share(counts.correct)
-    said = f"On average the model is {percent(sure)} sure, and it is right on {percent(right)} of the pictures"
+    said = f"On average the model is {percent(sure)} sure, and it is right on {percent(right)} of all pictures"
     if abs(sure - right) < CLOSE:
         return f"{said}: the two agree."
     if low <= sure <= high:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from farfield.core.errors import abridge
 from farfield.core.random import stream
+from farfield.data.dataset import ONLY_DOMAIN
 from farfield.display.figures import Figure, Panel, colour, legend, panel
 from farfield.display.tables import Table
 from farfield.metrics.segmentation import SURFACE_TOLERANCE
@@ -74,7 +75,8 @@ def _measurements(sites: Mapping[str, Sequence[Outcome]], classes: Sequence[str]
         )
         rows.append([name, site, *sizes, error, *counts, f"{(count == true_count).sum()} of {len(cases)}"])
         if abs(count - true_count).sum() > MISCOUNTED * max(true_count.sum(), len(cases)):
-            miscounted.append(f"{name} at {site} ({counts[0]} a case, for a true {counts[1]})")
+            where = "" if site == ONLY_DOMAIN else f" at {site}"
+            miscounted.append(f"{name}{where} ({counts[0]} a case, for a true {counts[1]})")
     header = ["Class", "Site", f"Size ({unit})", "True size", "Size error", "Objects", "True objects", "Counted right"]
     notes = [f"Do not rely on its counts of {abridge(miscounted, 6)}."] if miscounted else []
     notes.append(

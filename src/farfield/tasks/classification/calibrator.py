@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from farfield.core.errors import abridge
 from farfield.core.names import fold
 from farfield.metrics.metric import METRICS
 from farfield.tasks.calibrator import Calibrator
@@ -16,6 +17,8 @@ from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
 
 if TYPE_CHECKING:
     from farfield.tasks.classification.task import Classification
+
+LEAST_OF_A_CLASS = 5  # samples, to say that most are missed
 
 
 class ClassCalibrator(Calibrator):
@@ -48,11 +51,23 @@ class ClassCalibrator(Calibrator):
         )
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
+        remarks = [*self._on_missed_classes(outcomes), *on_sensitivity(self.task.thresholds)]
         if len(self.task.classes) > 2 or len({fold(str(each.sample.label)) for each in outcomes}) < 2:
-            return on_sensitivity(self.task.thresholds)
+            return remarks
         results, references, patients = self.task.arrays(outcomes)
         auc = METRICS["auc"].estimate(*self.task.of_positive(results, references)[1:], patients)
-        return [f"Its AUC is {auc}.", *on_sensitivity(self.task.thresholds)]
+        return [f"Its AUC is {auc}.", *remarks]
+
+    def _on_missed_classes(self, outcomes: Sequence[Outcome]) -> list[str]:
+        """Name the classes of which most samples get another answer, which one score can hide."""
+        scores = self.task.counts(outcomes).by_class() if outcomes else []
+        missed = [
+            f"{each.name} ({round(each.sensitivity[0] * each.count):,} of {each.count:,} found)"
+            for each in scores
+            if each.known and each.count >= LEAST_OF_A_CLASS and each.sensitivity[0] < 0.5
+        ]
+        whose = "Its likeliest class" if self.task.thresholds else "It"
+        return [f"{whose} misses most samples of {abridge(missed, 3)}."] if missed else []
 
     def source_statistics(self, outcomes: Sequence[Outcome]) -> SourceStatistics:
         return SourceStatistics.of(

@@ -35,7 +35,7 @@ class MaskOutput(Output):
     written_as: Annotations | None = None  # see `in_format`
 
     def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
+        self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
     ) -> MaskPrediction:
         assert decoded
         values = np.array(self.task.coding.values, dtype=np.int32)[answer.values]
