@@ -92,6 +92,13 @@ def test_other_patients_of_a_training_site_are_not_said_to_have_taught_the_model
     assert scores["cautions"] == ["It was trained on other samples of a, so this is no estimate for a new site."]
 
 
+def test_a_model_that_started_from_another_knows_its_patients(of_patients, tmp_path):
+    more = manifest(tmp_path, [("b", n, f"mrn-{n}") for n in range(10, 18)])
+    tuned = farfield.train(more, out=tmp_path / "run", weights=str(of_patients / "model.safetensors"), **TINY)
+    later = manifest(tmp_path, [("c", 20 + n, f"mrn-{7 + n}") for n in range(3)], "later.csv")
+    assert farfield.evaluate(tuned, later)["left_out"] == 1
+
+
 def test_new_pictures_of_training_patients_alone_cannot_score_the_model(of_patients, tmp_path):
     with pytest.raises(farfield.InputError, match="learned from all 4 samples or from their patients"):
         farfield.evaluate(of_patients, manifest(tmp_path, [("a", 10 + n, f"mrn-{n}") for n in range(4)]))

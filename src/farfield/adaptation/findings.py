@@ -59,20 +59,25 @@ class Findings:
 
     @property
     def distances(self) -> np.ndarray | None:
-        """Of each sample, where 1 is what 99% of the sources' validation data keeps."""
+        """Of each sample, where 1 is what 99% of the sources' validation data keeps. Without that, they only rank."""
+        known = self.card.familiarity
+        return known.distances(self.styles) / (known.threshold or 1) if known else None
+
+    @functools.cached_property
+    def unfamiliar_samples(self) -> int | None:
         known = self.card.familiarity
         if known is None or known.threshold is None:
             return None
-        return known.distances(self.styles) / max(known.threshold, 1e-12)
+        return int((known.distances(self.styles) > known.threshold).sum())
 
     def summary(self) -> dict[str, Any]:
-        shift, distances, sources, verdict = self.shift, self.distances, self.card.source_statistics, self.card.verdict
+        sources, verdict = self.card.source_statistics, self.card.verdict
         found: dict[str, Any] = {
             "samples": len(self.styles),
             "model_works": verdict.score.works if verdict else None,
             "unfamiliar_site": self.unfamiliar_site,
-            "shift": shift,
-            "unfamiliar_samples": None if distances is None else int((distances > 1).sum()),
+            "shift": self.shift,
+            "unfamiliar_samples": self.unfamiliar_samples,
         }
         sentences = self._on_style()
         if verdict:
@@ -142,7 +147,7 @@ class Findings:
         """None where no difference shows, but either side has too few patients to show any but a large one."""
         if self.shift is not None and self.shift > 1:
             return True
-        return None if self.distances is None or len(set(self.patients.tolist())) < FEW_SAMPLES else False
+        return None if self.unfamiliar_samples is None or len(set(self.patients.tolist())) < FEW_SAMPLES else False
 
     def _on_style(self) -> list[str]:
         """The first sentence weighs both the site's average and its single samples, so that neither contradicts it."""
@@ -150,18 +155,18 @@ class Findings:
             return ["This model cannot tell whether the site is unfamiliar, as it was trained without validation data."]
         adapted = self.card.adaptation and self.card.adaptation.method
         known = "the site that the model was adapted to" if adapted else "the model's sources"
-        total, strange = len(self.styles), 0 if self.distances is None else int((self.distances > 1).sum())
+        total, strange = len(self.styles), self.unfamiliar_samples
         if self.unfamiliar_site:
             first = f"This site differs from {known}."
-        elif self.unfamiliar_site is None:
-            few = "the model learned from" if self.distances is None else "it has"
+        elif self.unfamiliar_site is None or strange is None:
+            few = "the model learned from" if strange is None else "it has"
             first = f"It is not known whether this site differs from {known}, as {few} too few samples or patients."
         elif stats.binom.sf(strange - 1, total, 1 / LEAST_PATIENTS) < 0.05:  # more than a threshold's false alarms
             first = f"Part of this site differs from {known}, though its average does not."
         else:
             first = f"This site looks like {known}."
         average = f"Its average style lies {self.shift:.1f} times as far away as chance would explain."
-        if self.distances is None:
+        if strange is None:
             single = f"The model cannot judge single samples, which takes {LEAST_PATIENTS} training patients."
         else:
             single = f"Taken one by one, {strange:,} of {total:,} samples {'is' if strange == 1 else 'are'} unfamiliar"

@@ -87,6 +87,7 @@ def check(
         facts={"Model": str(model), "Its sources": sites_in_words(card.source_domains), "Samples": f"{len(read):,}"},
         shares={whose: each for whose, each in shares.items() if each},
         pictures=pictures,
+        has_threshold=found["unfamiliar_samples"] is not None,
     ).write(page)
     return found | {"report": str(page), "to_label": str(manifest)}
 

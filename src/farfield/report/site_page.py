@@ -17,6 +17,7 @@ class SitePage:
     facts: Mapping[str, str]
     shares: Mapping[str, Mapping[str, float]]  # of the classes, by whose answers they are
     pictures: Sequence[tuple[str, float, bytes]] = ()  # name, distance from the sources, and JPEG
+    has_threshold: bool = True  # for unfamiliar input; if not, the distances only rank the pictures
     scores: Mapping[str, Estimate] = field(default_factory=dict)
     gain: tuple[float, float] | None = None  # of the new model over the parent, and its margin
     compared: Sequence[tuple[str, Sequence[tuple[str, bytes]]]] = ()  # a sample's name, and both answers with a JPEG

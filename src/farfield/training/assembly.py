@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from farfield.models.backbones import Builder
 from farfield.models.frozen import frozen_network
 from farfield.models.network import Network
 from farfield.models.weights import load_weights, weights_file
-from farfield.pipeline.card import Calibration, MemberCard, ModelCard, as_parent, assemble
+from farfield.pipeline.card import CARD, Calibration, MemberCard, ModelCard, as_parent, assemble
 from farfield.pipeline.model import Model
 from farfield.tasks import Task
 from farfield.training.device import Device
@@ -85,6 +86,8 @@ class Assembly:
             )
             for member in (learner.members if learner.predicts_together else learner.members[:1])
         ]
+        parent = as_parent(weights_file(self.settings.model.weights))
+        inherited = ModelCard.read(Path(parent.folder, CARD)).learned.split() if parent else []
         return ModelCard(
             task=trainer.task.name,
             members=members,
@@ -95,8 +98,8 @@ class Assembly:
             method_settings={each.name: each.settings.model_dump(mode="json") for each in learner.members[0].methods},
             source_domains=source_domains,
             metric=trainer.metric,
-            learned=" ".join(sorted(marks_of(trainer.sources.train + trainer.sources.val))),
-            parent=as_parent(weights_file(self.settings.model.weights)),
+            learned=" ".join(sorted(marks_of(trainer.sources.train + trainer.sources.val).union(inherited))),
+            parent=parent,
         )
 
     def model(self, card: ModelCard, state: Mapping[str, Tensor], device: Device) -> Model:
