@@ -5,10 +5,12 @@ import io
 import json
 import re
 import shutil
+import sys
 
 import numpy as np
 import pydicom
 import pytest
+import yaml
 from made_up import TINY_UNET, random_for, read_json, read_rows, save, write_masked_pictures
 from PIL import Image, ImageDraw
 from pycocotools import mask as runs
@@ -18,6 +20,7 @@ from test_formats import AXES, MASK, ORIGIN, SPACING, ct, item, save_dicom, save
 from test_formats import save as save_itk
 
 import farfield
+from farfield.adaptation.samples import usable_samples
 from farfield.core.settings import IGNORED, DataSettings
 from farfield.data.decoder import Decoding, decode
 from farfield.data.entries import read_data
@@ -114,8 +117,30 @@ def test_a_large_outline_has_few_enough_points_to_correct(tmp_path):
 
 def test_pycocotools_reads_what_is_written(tmp_path):
     write("coco", tmp_path, [mask := patchy(0, 3)])
-    library = COCO(tmp_path / "annotations.json")
+    library = COCO(tmp_path / "annotations/instances_predicted.json")
+    for each in library.anns.values():
+        coded = library.annToRLE(each)
+        assert (each["area"], each["bbox"]) == (runs.area(coded), runs.toBbox(coded).tolist())
     assert (sum(each["category_id"] * library.annToMask(each) for each in library.anns.values()) == mask).all()
+
+
+def test_an_object_is_one_polygon_in_the_layout_that_other_tools_need(tmp_path):
+    """Label Studio reads no RLE. CVAT needs these folders, and a text as `train`."""
+    mask = patchy(0, 0.5)  # many pixels touch only at a corner
+    count = sum(ndimage.label(mask == index, np.ones((3, 3)))[1] for index in (1, 2))
+    assert write("coco", tmp_path / "coco", [mask]) == ["images/0.png"]
+    content = read_json(tmp_path / "coco/annotations/instances_predicted.json")
+    assert content["images"][0]["file_name"] == "0.png"
+    assert [(type(each["segmentation"]), len(each["segmentation"])) for each in content["annotations"]] == [
+        (list, 1)
+    ] * count
+    assert write("yolo", tmp_path, [mask]) == ["images/train/0.png"]
+    assert yaml.safe_load((tmp_path / "data.yaml").read_text()) == {
+        "train": "train.txt",
+        "names": {0: "cell", 1: "core"},
+    }
+    assert (tmp_path / "train.txt").read_text() == "./images/train/0.png\n"
+    assert len((tmp_path / "labels/train/0.txt").read_text().splitlines()) == count
 
 
 def test_coco_is_drawn_as_pycocotools_draws_it(tmp_path):
@@ -158,7 +183,7 @@ def test_labelme_shapes_are_drawn_in_their_order(tmp_path):
 
 def test_geojson_has_holes_and_the_smaller_shape_wins(tmp_path):
     features = [
-        feature([square(4, 4, 2)], [square(40, 4, 3)], kind="MultiPolygon", name="core"),
+        feature([square(4, 4, 2)], [square(40, 4, 3)], kind="MultiPolygon", classification={"name": "core"}),
         feature(square(2, 2, 30), square(10, 10, 5), classification={"name": "Tumor"}, name="first"),
         feature(3, 4, kind="Point"),
     ]
@@ -167,6 +192,50 @@ def test_geojson_has_holes_and_the_smaller_shape_wins(tmp_path):
     expected[2:32, 2:32], expected[10:15, 10:15] = "Tumor", "background"
     expected[4:6, 4:6] = expected[4:7, 40:43] = "core"
     assert (named(tmp_path)["a.tif"] == expected).all()
+
+
+def test_qupath_s_helpers_are_no_classes(tmp_path):
+    tumour, ignore, region = ({"classification": {"name": name}} for name in ("Tumor", "Ignore*", "Region*"))
+    around, within = square(1, 1, 38), square(5, 5, 3)
+    files = {
+        "a": [feature(around, **region), feature(square(2, 2, 20), **tumour), feature(within, **ignore)],
+        "b": [feature(around), feature(square(2, 2, 20), **tumour), feature(within, name="look here")],
+        "c": [feature(around, name="ROI 1")],
+    }
+    for name, features in files.items():
+        picture(tmp_path / f"{name}.tif"), dump(tmp_path / f"{name}.geojson", features)
+    expected = np.full((3, *SIZE), "background")
+    expected[:2, 2:22, 2:22], expected[0, 5:8, 5:8] = "Tumor", "?"
+    assert (np.array(list(named(tmp_path).values())) == expected).all()
+    assert any("look here, Region*, ROI 1, unclassified" in each for each in farfield.inspect(tmp_path)["warnings"])
+    assert (named(tmp_path, names="1=Tumor,2=look here")["b.tif"] == "look here").sum() == 9
+
+
+@pytest.mark.parametrize(("called", "name", "pixels"), [({}, "unclassified", 400), ({"name": "cell"}, "cell", 9)])
+def test_qupath_objects_count_where_none_has_a_class(called, name, pixels, tmp_path):
+    picture(tmp_path / "a.tif")
+    dump(tmp_path / "a.geojson", [feature(square(2, 2, 20)), feature(square(5, 5, 3), **called)])
+    found = named(tmp_path)["a.tif"]
+    assert set(found.flat) == {"background", name} and (found == name).sum() == pixels
+
+
+def test_json_is_read_in_unicode_and_in_nothing_else(tmp_path):
+    picture(tmp_path / "a.png")
+    text = json.dumps(labelme({"label": "叶片"}), ensure_ascii=False)
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / "a.json").write_text(text, encoding)
+        assert "叶片" in named(tmp_path)["a.png"]
+    picture(tmp_path / "b.png"), dump(tmp_path / "b.json", text)
+    for name in ("病斑", "叶片"):  # in GBK, the second happens to be valid UTF-8
+        (tmp_path / "a.json").write_text(text.replace("叶片", name), "gbk")
+        with pytest.raises(farfield.InputError, match=r"a\.json is not in UTF-8"):
+            farfield.inspect(tmp_path, strict=True)
+
+
+@pytest.mark.parametrize("kind", FLAT)
+def test_the_first_pixel_alone_is_not_taken_for_coordinates_from_0_to_1(kind, tmp_path):
+    (file,) = write(kind, tmp_path, [np.pad([[1]], (0, 9))])
+    assert np.argwhere(named(tmp_path)[file] == "cell").tolist() == [[0, 0]]
 
 
 def test_sites_match_by_name_whatever_their_tool_and_numbers(tmp_path):
@@ -198,7 +267,7 @@ def test_a_picture_without_annotation_is_background_only_in_yolo(kind, tmp_path)
 
 def test_a_labels_file_that_is_not_yolo_never_means_background(tmp_path):
     write("yolo", tmp_path, [patchy(0, 9)] * 2)
-    dump(tmp_path / "labels/1.txt", "cell 0 0 1 0 1 1")
+    dump(tmp_path / "labels/train/1.txt", "cell 0 0 1 0 1 1")
     found = farfield.inspect(tmp_path)
     assert (found["samples"], found["unlabelled"]) == (1, 1) and any("1.txt" in each for each in found["warnings"])
 
@@ -221,13 +290,31 @@ def test_a_coco_file_named_for_a_split_gives_it(tmp_path):
 
 def test_a_manifest_may_name_annotations(tmp_path):
     files = [f"{kind}/{write(kind, tmp_path / kind, [patchy(0, 4)])[0]}" for kind in ("coco", "labelme")]
-    dump(tmp_path / "list.csv", f"path,mask\n{files[0]},coco/annotations.json\n{files[1]},labelme/0.json\n")
+    dump(
+        tmp_path / "list.csv",
+        f"path,mask\n{files[0]},coco/annotations/instances_predicted.json\n{files[1]},labelme/0.json\n",
+    )
     assert [dice(each == "core", patchy(0, 4) == 2) > 0.98 for each in named(tmp_path / "list.csv").values()] == [1, 1]
 
 
 RING = np.ravel(TRIANGLE).tolist()
 SHORT = runs.frPyObjects({"size": [40, 50], "counts": [5, 9]}, 40, 50)["counts"].decode()
+SHARES = [[0.1, 0.1], [0.9, 0.2], [0.4, 0.8]]
 FAULTS = {
+    r"c\.json has coordinates from 0 to 1": ("c.json", coco([{"segmentation": [np.ravel(SHARES).tolist()]}])),
+    r"a\.json has coordinates from 0 to 1": ("a.json", labelme({"points": SHARES})),
+    r"a\.geojson has coordinates from 0 to 1": ("a.geojson", feature(SHARES)),
+    r"id 3 to both 'cell' and 'core'": (
+        "c.json",
+        coco([{"segmentation": [RING]}], categories=[(3, "cell"), (3, "core")]),
+    ),
+    r"seem to count from 0": ("c.json", coco([{"segmentation": [RING], "category_id": 0}], categories=[(1, "cell")])),
+    r"c\.json is nested too deeply": ("c.json", '{"category_id":' + "[" * 100_000),
+    r"a\.geojson is nested too deeply": ("a.geojson", "[" * 100_000 + "]" * 100_000),
+    r"a\.json is 40×50 .*EXIF": ("a.json", labelme({}) | {"imageHeight": 50, "imageWidth": 40}),
+    r"a\.json is 100×80 .*resized": ("a.json", labelme({}) | {"imageHeight": 80, "imageWidth": 100}),
+    r"data\.yaml is for YOLO's pose": ("data.yaml", "names: [cell]\nkpt_shape: [2, 2]"),
+    r"a\.txt is for YOLO's pose": ("labels/a.txt", "0 .5 .5 .4 .4 .4 .4 2 .6 .6 1"),
     r"c\.json holds only boxes": ("c.json", coco([{"bbox": [1, 1, 5, 5], "segmentation": []}])),
     r"c\.json, annotation 12 of a\.png .*only a box": ("c.json", coco([{"segmentation": [RING]}, {}])),
     r"annotation 11 .*category_id 4 is not": ("c.json", coco([{"segmentation": [RING], "category_id": 4}])),
@@ -236,7 +323,10 @@ FAULTS = {
     r"annotation 11 .*outside its picture": ("c.json", coco([{"segmentation": [[*RING, 1e9, 1]]}])),
     r"annotation 11 .*does not fill": ("c.json", coco([{"segmentation": {"size": [40, 50], "counts": SHORT}}])),
     r"annotation 11 .*RLE does not": ("c.json", coco([{"segmentation": {"size": [40, 50], "counts": [5, 9]}}])),
-    r"annotation 11 .*size \[50, 40\]": ("c.json", coco([{"segmentation": {"size": [50, 40], "counts": [2000]}}])),
+    r"annotation 11 .*size \[50, 40\].*height must come first": (
+        "c.json",
+        coco([{"segmentation": {"size": [50, 40], "counts": [2000]}}]),
+    ),
     r"c\.json: its picture 'b\.png' is missing": ("c.json", coco([{"segmentation": [RING]}], ["a.png", "b.png"])),
     r"c\.json cannot be read .*line 1": ("c.json", json.dumps(coco([{"segmentation": [RING]}]))[:-9]),
     r"a\.json, like .* only boxes": ("a.json", labelme({"shape_type": "rectangle", "points": [[1, 1], [5, 5]]})),
@@ -246,7 +336,10 @@ FAULTS = {
     r"a\.geojson, feature 1 .*outside its picture": ("a.geojson", feature(square(900, 900, 5))),
     r"a\.geojson .*only points": ("a.geojson", feature(3, 4, kind="Point")),
     r"a\.txt holds only boxes": ("labels/a.txt", "0 .5 .5 .1 .1\n"),
-    r"a\.txt, line 3 .*class 1 is not in .*data\.yaml": ("labels/a.txt", "0 0 0 1 0 1 1\n\n1 0 0 1 0 1 1"),
+    r"a\.txt, line 3 .*class 1 is not in .*data\.yaml.*count from 0": (
+        "labels/a.txt",
+        "0 0 0 1 0 1 1\n\n1 0 0 1 0 1 1",
+    ),
     r"a\.txt, line 1 .*from 0 to 1": ("labels/a.txt", "0 0 0 30 0 30 30"),
 }
 
@@ -307,6 +400,17 @@ def test_an_rtstruct_lands_on_its_oblique_series_by_name(tmp_path):
         on_own_grid(tmp_path)
 
 
+def test_a_contour_stored_twice_counts_once_and_one_outside_the_scan_is_named(tmp_path):
+    save_series(tmp_path / "ct", ct())
+    twice = [(1, square(3, 4, 9)), (1, np.roll(square(3, 4, 9), 1, 0)[::-1])]
+    save_rtstruct(
+        tmp_path / "rs/1.dcm", {"liver": twice, "lung": [(9, square(3, 4, 3))], "rib": [(1, square(900, 4, 3))]}
+    )
+    decoded = decode(read_dataset(tmp_path, DataSettings()).samples[0], Decoding(None))
+    assert np.count_nonzero(decoded.arrays["mask"]) == 81
+    assert [re.findall("'(.*)' outside its scan", note) for note in decoded.info.notes] == [["lung"], ["rib"]]
+
+
 def test_an_rtstruct_among_the_slices_yields_to_a_folder_of_masks(tmp_path):
     save_series(tmp_path / "images/one", ct()), save_itk(tmp_path / "masks/one.nrrd", MASK)
     save_rtstruct(tmp_path / "images/one/rs.dcm", {"liver": [(1, square(3, 4, 9))]})
@@ -329,6 +433,21 @@ def test_a_dicom_seg_reads_back_exactly(source, tmp_path):
     names, (mask,) = on_own_grid(tmp_path)
     assert names == {0: "background", 1: "Leber ä", 2: "tumour"} and (mask == expected).all()
     assert pydicom.dcmread(file).pixel_array.sum() == np.count_nonzero(expected)
+
+
+def test_a_dicom_seg_has_colours_a_description_and_a_thickness_that_its_scan_lacks(tmp_path):
+    scan = save_series(tmp_path / "ct", ct(), StudyInstanceUID="1.5", FrameOfReferenceUID="1.6")
+    ((_, content),) = KINDS["dicom-seg"].write([Predicted(scan, scan, MASK.T)], "abc")
+    written = pydicom.dcmread(io.BytesIO(content))
+    assert len({tuple(each.RecommendedDisplayCIELabValue) for each in written.SegmentSequence}) == 2
+    assert "Farfield" in written.SeriesDescription
+    assert written.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SliceThickness == SPACING[2]
+
+
+def test_without_highdicom_the_extra_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "highdicom", None)
+    with pytest.raises(farfield.InputError, match=r"\[dicom-seg\]"):
+        KINDS["dicom-seg"].refuse(save_series(tmp_path / "ct", ct()))
 
 
 def test_writing_a_dicom_seg_shows_no_identifier(tmp_path, recwarn):
@@ -386,10 +505,54 @@ def test_corrections_are_kept_and_reach_adapt(trained, tmp_path, cli):
     dump(site / "0.json", content), (site / "1.json").unlink()
     again = cli("predict", model, site, "--out", site, "--format", "labelme")
     assert again.status == 2 and "0.json" in again.err and read_json(site / "0.json") == content
-    assert (
-        farfield.adapt(model, site, out=tmp_path / "new", method="batch-norm", device="cpu")["estimates"]["parent"]["n"]
-        == 3
-    )
+    options = {"method": "batch-norm", "device": "cpu", "settings": {"data.accept_drafts": True}}
+    assert farfield.adapt(model, site, out=tmp_path / "new", **options)["estimates"]["parent"]["n"] == 3
+
+
+@pytest.mark.parametrize("trained", ["named"], indirect=True)
+@pytest.mark.parametrize("kind", [*FLAT, None])
+def test_adapt_learns_only_from_drafts_that_were_changed_or_accepted(kind, trained, tmp_path, capsys):
+    model, data = trained
+    if not kind:
+        shutil.copytree(data / "c/images", tmp_path / "images")
+    farfield.predict(model, data / "c/images", out=tmp_path / ("" if kind else "masks"), format=kind)
+
+    def labelled(path=tmp_path):
+        samples = usable_samples(read_dataset(path, DataSettings()).samples, model.task, path)
+        return [each.images[0].name for each in samples if each.is_labelled]
+
+    assert labelled() == [] and "4 of the masks are drafts" in capsys.readouterr().err
+    first, second, *_ = read_dataset(tmp_path, DataSettings()).samples
+    if kind == "coco":  # saved anew, as a tool does
+        content = read_json(first.mask)
+        dump(first.mask, content | {"annotations": [each for each in content["annotations"] if each["image_id"] != 1]})
+    elif kind:
+        dump(first.mask, {"labelme": {"shapes": [], "imagePath": "0.png"}, "yolo": "", "geojson": []}[kind])
+    else:
+        save(first.mask, np.zeros((24, 28), np.uint8))
+    assert labelled() == ["0.png"]
+    dump(tmp_path / "accepted.csv", f"path,mask\n{second.images[0]},{second.mask}\n")
+    assert labelled(tmp_path / "accepted.csv") == ["1.png"]
+
+
+@pytest.mark.parametrize("trained", ["named"], indirect=True)
+@pytest.mark.parametrize("kind", FLAT)
+def test_pictures_of_one_name_each_keep_their_own_annotation(kind, trained, tmp_path):
+    model, data = trained
+    for number, folder in enumerate(["", "sub", "images", "sub/images"]):
+        (tmp_path / "site" / folder).mkdir(parents=True, exist_ok=True)
+        shutil.copy(data / f"c/images/{number}.png", tmp_path / "site" / folder / "a.png")
+    farfield.predict(model, list(tmp_path.rglob("a.png")), out=tmp_path / "out", format=kind)
+    scores = farfield.evaluate(model, tmp_path / "out")
+    assert scores["n"] == 4 and scores["dice"] >= 0.98
+
+
+@pytest.mark.parametrize("trained", ["named"], indirect=True)
+@pytest.mark.parametrize("kind", FLAT)
+def test_drafts_keep_their_sites(kind, trained, tmp_path):
+    model, data = trained
+    farfield.predict(model, list(data.glob("*/images/[01].png")), out=tmp_path, format=kind)
+    assert read_dataset(tmp_path, DataSettings()).domains == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("trained", ["named"], indirect=True)

@@ -169,6 +169,21 @@ def test_a_file_that_disagrees_is_not_written(segmenter, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("steps", [[CloserLook()], [RemoveSmall(share=0.5)]])
+def test_the_check_notices_a_graph_that_lacks_a_step(steps, segmenter, monkeypatch):
+    def probes(card, count, margin):
+        """A green and a smaller one on red."""
+        images = torch.zeros(count, 3, 22 + margin, 22 + margin)
+        images[:, 1, 4:10, 4:10] = images[:, 1, 20:22, 20:22] = 1
+        images[:, 0] = 1 - images[:, 1]
+        return images
+
+    monkeypatch.setattr(export, "_probes", probes)
+    model, right = around_colours(segmenter[0], steps, {"whole": True})
+    wrong = around_colours(segmenter[0], [], {"whole": True})[1]
+    assert export._difference_with_steps(right, model) < export.TOLERANCE < export._difference_with_steps(wrong, model)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (32, 77), (20, 32), (64, 64), (50, 50), (301, 17), (480, 640)])
 def test_the_graph_resizes_as_pillow_does_within_a_grey_level(shape, classifier):
     networks = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>

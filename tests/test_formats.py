@@ -15,7 +15,7 @@ from pydicom.encaps import encapsulate
 
 import farfield
 from farfield.cli.inspection import print_inspection
-from farfield.core.settings import DataSettings
+from farfield.core.settings import DataSettings, Settings
 from farfield.data.cache import read_all
 from farfield.data.dataset import Dataset, Sample
 from farfield.data.decoder import Decoding, decode
@@ -28,6 +28,7 @@ from farfield.formats.base import Format
 from farfield.formats.files import mask_suffix, read_text
 from farfield.formats.registry import FORMATS
 from farfield.formats.volumes import Volume
+from farfield.tasks import Task
 
 # Arrays are (slices, rows, columns), and the geometry is oblique and in LPS.
 SHAPE, SPACING, ORIGIN = (6, 21, 19), np.array([0.8, 0.6, 2.5]), np.array([-11.0, 23.0, 40.0])
@@ -633,6 +634,18 @@ def test_what_counts_as_ct(tmp_path):
     card = {"labels": {"background": 0, "liver": 1, "tumour": 2}, "channel_names": {"0": "CT"}}
     (tmp_path / "dataset.json").write_text(json.dumps(card))
     assert prepared(tmp_path, [signed])[0].ct_windows
+
+
+def test_ct_with_one_answer_is_windowed_too(tmp_path):
+    def windows(values, **given):
+        save(tmp_path / "ill/a.nii.gz", values), save(tmp_path / "well/b.nii.gz", values + 1)
+        settings = Settings(data=given, model={"dimensions": 3})
+        data = read_data(tmp_path, read_dataset(tmp_path, settings.data), settings.data, 16)
+        return Task.preprocessing_of(data.entries, data.dataset, settings).ct_windows
+
+    assert windows(ct()) == ((-1000, 400),)
+    assert windows(ct(), ct_window="0,80") == ((0, 80),)
+    assert windows(ct(), ct=False) == windows(ct() + 1024) == ()
 
 
 def test_a_model_of_series_predicts_and_evaluates(tmp_path):

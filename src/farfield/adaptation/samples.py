@@ -10,16 +10,20 @@ from farfield.core.names import fold, natural_order
 from farfield.core.random import stream
 from farfield.data.cache import CachedSample, read_all
 from farfield.data.dataset import Sample
+from farfield.formats.annotations import annotations_in
+from farfield.storage.files import file_digest, read_ledger
 from farfield.tasks import Task
 
 
-def usable_samples(given: Sequence[Sample], task: Task, path: Path) -> list[Sample]:
+def usable_samples(given: Sequence[Sample], task: Task, path: Path, accept_drafts: bool = False) -> list[Sample]:
     """All that have a label that may teach the model, and as many of the others as the methods look at."""
     # The labels of a test split stay unused, so that it can score the new model.
     samples = [
         each.without_answers(but="" if each.splits == ("test",) else task.label_field or task.label_column)
         for each in given
     ]
+    if path.is_dir() and not accept_drafts:  # whoever names a draft in a manifest has accepted it
+        samples = _without_drafts(samples)
     labels, known = natural_order(name for each in samples for name in each.label_names), set(map(fold, task.classes))
     unknown = [label for label in labels if fold(label) not in known]
     if unknown and unknown == labels and path.is_dir():
@@ -33,6 +37,28 @@ def usable_samples(given: Sequence[Sample], task: Task, path: Path) -> list[Samp
     others = [each for each in samples if not each.is_labelled]
     chosen = stream("site").permutation(len(others))[: task.site_samples]
     return [*(each for each in samples if each.is_labelled), *(others[place] for place in sorted(chosen))]
+
+
+def _without_drafts(samples: list[Sample]) -> list[Sample]:
+    """Take away the masks that are still as `predict` wrote them, which would teach a model its own mistakes."""
+    files = {each.mask for each in samples if each.mask}
+    ledgers = {folder: read_ledger(folder) for folder in {file.parent for file in files}}
+    written = {file: ledgers[file.parent].get(file.name) for file in files}
+    unchanged = {file for file, digests in written.items() if digests and file_digest(file) in digests}
+
+    def is_draft(sample: Sample) -> bool:
+        if not sample.mask or sample.mask in unchanged:
+            return bool(sample.mask)
+        kind = annotations_in(sample.mask)
+        return bool(kind and kind.is_draft(sample.mask, sample.images[0]))
+
+    if drafts := dict.fromkeys(filter(is_draft, samples)):
+        warn(
+            f"{len(drafts)} of the masks are drafts that nobody has changed, so their images count as unlabelled: "
+            f"{abridge([each.name for each in drafts], 3)}. "
+            "If you checked them all and they are right, add --set data.accept_drafts=true."
+        )
+    return [unlabelled(each) if each in drafts else each for each in samples]
 
 
 def read_samples(samples: Sequence[Sample], task: Task, problems: list[str], skip_bad: bool) -> list[CachedSample]:

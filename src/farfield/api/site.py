@@ -138,7 +138,8 @@ def adapt(
         raise InputError(f"{model} does {card.task}, but {data} is for {new.task}: give data of the model's kind.")
     if len(new.domains) > 1:
         warn(f"{data} holds {abridge(new.domains)}, which count as one site: adapt to each alone if they differ.")
-    entries = read_samples(usable_samples(new.samples, task, Path(data)), task, new.problems, chosen.skip_bad)
+    usable = usable_samples(new.samples, task, Path(data), chosen.accept_drafts)
+    entries = read_samples(usable, task, new.problems, chosen.skip_bad)
     sources = []
     for old in datasets[1:]:
         own = [each for each in old.samples if each.domain in card.source_domains and each.splits != ("test",)]

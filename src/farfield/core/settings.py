@@ -71,10 +71,11 @@ class DataSettings(Section):
     group_pattern: str | None = Field(None, description="Regular expression that finds the patient in a file's name")
     modalities: Names | None = Field(None, description="Those to use of a layout's modalities; default, all found")
     as_classes: bool = Field(False, description="Take folders and labels as classes, whatever else they look like")
+    accept_drafts: bool = Field(False, description="`adapt` also learns from predicted masks that nobody changed")
     bands: Bands | None = Field(None, description="Up to three of a picture's bands or pages, counted from 1")
     ct: bool | None = Field(None, description="The scans are CT, in Hounsfield units; default, found")
     ct_window: Interval | None = Field(
-        None, description="Hounsfield units seen, as -150,250; default, the foreground's"
+        None, description="Hounsfield units seen, as -150,250; default, the foreground's or -1000,400"
     )
     ignore: MaskValue | Literal["auto"] | None = Field("auto", description="Mask value that neither trains nor scores")
     background: MaskValue | None = Field(None, description="Mask value or #rrggbb of the background; default, found")

@@ -22,7 +22,7 @@ from farfield.data.decoder import Decoded, Decoding, SampleInfo, decode
 from farfield.formats.files import is_scan, readable
 from farfield.storage.files import cache_folder, replacing
 
-DECODER_VERSION = 5  # raise it when `decode` changes its result
+DECODER_VERSION = 6  # raise it when `decode` changes its result
 HELD_BYTES = 2 * 2**30
 Result = TypeVar("Result")
 

@@ -188,10 +188,17 @@ def _values(sample: Sample, classes: tuple[tuple[str, int], ...]) -> dict[str, i
 
 
 def _check_size(path: Path, found: tuple[int, ...], image: Path, size: tuple[int, ...]) -> None:
-    if found != size:
-        raise InputError(
-            f"{path} is {found[1]}×{found[0]} but {image} is {size[1]}×{size[0]} when upright: save both at one size."
+    if found == size:
+        return
+    remedy = "save both at one size"
+    if found == size[::-1]:
+        remedy = (
+            "their sides are swapped, as happens when a tool passes over a photograph's EXIF rotation, "
+            "or gives the width as the height. Turn one of them, or annotate the upright picture"
         )
+    elif abs(found[0] * size[1] - found[1] * size[0]) <= max(*found, *size):  # the same shape, but for rounding
+        remedy += ", since one of them seems to have been resized after the picture was annotated"
+    raise InputError(f"{path} is {found[1]}×{found[0]} but {image} is {size[1]}×{size[0]} when upright: {remedy}.")
 
 
 def _anchors(region: np.ndarray) -> np.ndarray:

@@ -160,10 +160,10 @@ class Preprocessing(Stored):
 
 
 def ct_windows(
-    infos: Sequence[SampleInfo], coding: MaskCoding, dataset: Dataset, settings: DataSettings
+    infos: Sequence[SampleInfo], coding: MaskCoding | None, dataset: Dataset, settings: DataSettings
 ) -> tuple[Range | None, ...]:
-    """Empty if no channel is CT."""
-    infos = [info for info in infos if info.bulks]
+    """Each channel's window: around the masks' classes, or without masks a wide one. Empty if no channel is CT."""
+    infos = [info for info in infos if (info.bulks if coding else info.spacing)]
     if not infos or settings.ct is False:
         return ()
     named = [place for place, name in enumerate(dataset.channel_names or dataset.modalities) if fold(name) == "ct"]
@@ -173,6 +173,8 @@ def ct_windows(
         return ()
 
     def window(channel: int) -> Range:
+        if not coding:
+            return hounsfield.WHOLE_BODY
         classes = defaultdict(list)
         for info in infos:
             for index, bulk in zip(coding.classes_of(info.mask_values), info.bulks[channel], strict=True):

@@ -10,6 +10,7 @@ LEAST_WIDTH = 100
 BULK = (0.5, 99.5)  # percentiles of a class's voxels in one scan
 MOST_SCANS = (10, 90)  # percentiles over the scans, so that one with metal or a stray outline does not count
 Range = tuple[float, float]
+WHOLE_BODY = (-1000.0, 400.0)  # air, lung, soft tissue and contrast agent, with bone as white
 
 
 def shows_air(stack: np.ndarray) -> bool:

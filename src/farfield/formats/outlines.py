@@ -50,17 +50,31 @@ def traced(patch: Patch) -> shapely.Geometry:
 def rings(mask: np.ndarray, fill: Callable[[np.ndarray, Sequence[int]], Patch]) -> Iterator[tuple[int, np.ndarray]]:
     """Each object's class and points, for formats without holes. `fill` is how the format draws a ring."""
     for index, patch in objects(mask):
-        # A quarter of a pixel inwards, tools that fill by centres and tools that include the outline draw the same.
-        area = traced(patch).buffer(-0.25, join_style="mitre").difference(_slits(patch))
-        for part in shapely.get_parts(area):
-            exact = shapely.get_coordinates(part.exterior)[:-1]
-            yield index, _with_few_points(part, exact, fill, mask.shape).round(2)
+        yield index, _with_few_points(ring_around(patch), fill, mask.shape).round(2)
+
+
+def ring_around(patch: Patch) -> shapely.Polygon:
+    """One polygon without holes that covers the centres of just this object's pixels."""
+    # A quarter of a pixel inwards, tools that fill by centres and tools that include the outline draw the same.
+    area = traced(patch).buffer(-0.25, join_style="mitre")
+    return shapely.union_all([area, *_bridges(patch)]).difference(_slits(patch))
+
+
+def _bridges(patch: Patch) -> np.ndarray:
+    """Thin strips between pixels that touch only at a corner."""
+    (rows, columns), pixels = patch
+    first, right, below, across = pixels[:-1, :-1], pixels[:-1, 1:], pixels[1:, :-1], pixels[1:, 1:]
+    y, x = np.nonzero((first == across) & (right == below) & (first != right))
+    corners = np.c_[x + columns.start + 1, y + rows.start + 1]
+    slopes = np.c_[np.ones(len(y)), np.where(first[y, x], 1, -1)]
+    strip = np.array([(-0.3, -0.25), (-0.25, -0.3), (0.3, 0.25), (0.25, 0.3)]) * 1.25
+    return shapely.polygons(corners[:, None] + strip * slopes[:, None])
 
 
 def _slits(patch: Patch) -> shapely.Geometry:
     """From each hole up to the next gap, past the pixels' centres."""
     (rows, columns), gaps = patch[0], np.pad(~patch[1], 1, constant_values=True)
-    numbered = ndimage.label(gaps, CORNERS)[0]
+    numbered = ndimage.label(gaps)[0]
     slits = []
     for y, x in zip(*np.divmod(np.unique(numbered, return_index=True)[1][2:], gaps.shape[1]), strict=True):
         top, left = rows.start - 0.5, columns.start + x - 1
@@ -69,9 +83,10 @@ def _slits(patch: Patch) -> shapely.Geometry:
 
 
 def _with_few_points(
-    part: shapely.Polygon, exact: np.ndarray, fill: Callable[[np.ndarray, Sequence[int]], Patch], size: Sequence[int]
+    part: shapely.Polygon, fill: Callable[[np.ndarray, Sequence[int]], Patch], size: Sequence[int]
 ) -> np.ndarray:
     """Nobody can correct a point for each pixel."""
+    exact = shapely.get_coordinates(part)[:-1]
     box, wanted = fill(exact, size)
     corner = np.array([box[1].start, box[0].start])
     for tolerance in TOLERANCES if len(exact) > 4 else ():

@@ -21,17 +21,24 @@ def segments(path: Path, elements: Any, onto: Any) -> list[Segment]:
         raise InputError(f"{path} is an RTSTRUCT, which needs a scan to lie in: give the whole series as its image.")
     to_voxels = np.linalg.inv(onto.affine) @ np.diag([*[1 / millimetres(onto)] * 3, 1]) @ LPS
     names = {each.ROINumber: str(each.get("ROIName") or each.ROINumber) for each in elements.StructureSetROISequence}
+    if len(names) < len(elements.StructureSetROISequence):
+        raise InputError(f"{path} gives one ROINumber to two regions: export it again.")
     found, drawn = [], False
     for region in elements.ROIContourSequence:
         name = names[region.ReferencedROINumber]
         voxels = np.zeros((*onto.shape, 1)[:3], bool, order="F")
+        outside = False
         for (axis, index), rings in _rings(f"{path}, region '{name}'", region, to_voxels).items():
             drawn = True
-            for ring in rings if 0 <= index < voxels.shape[axis] else ():
-                plane = np.moveaxis(voxels, axis, 0)[index].T
+            if not 0 <= index < voxels.shape[axis]:
+                outside = True
+                continue
+            plane = np.moveaxis(voxels, axis, 0)[index].T
+            for ring in dict.fromkeys(shapely.normalize(rings)):  # one stored twice would be its own hole
                 box, pixels = inside(ring, plane.shape)
                 plane[box] ^= pixels
-        found.append(Segment(name, 0, np.flatnonzero(voxels.T)))
+                outside |= not pixels.size
+        found.append(Segment(name, 0, np.flatnonzero(voxels.T), outside))
     if drawn and not any(len(each.places) for each in found):
         raise InputError(f"{path} has all its contours outside its scan: give the series that they were drawn on.")
     return found

@@ -37,9 +37,13 @@ def load_mask(path: Path, onto: Any, values: Mapping[str, int], notes: list[str]
         return volume.scan, volume.voxels[0] if len(volume.voxels) == 1 else _from_one_hot(path, volume.voxels)
     scan, segments = _format(path).read_segments(path, onto)
     labels = np.zeros(math.prod(scan.shape), np.int32)
-    for name, number, places in sorted(segments, key=lambda segment: -len(segment.places)):
+    for name, number, places, outside in sorted(segments, key=lambda segment: -len(segment.places)):
         if values.get(fold(name)) == LEFT_OUT:
             continue
+        if outside:
+            notes.append(
+                f"has contours of '{name}' outside its scan, which were left out: check that no slices are missing"
+            )
         if labels[places].any():
             notes.append(OVERLAPPING)
         labels[places] = values.get(fold(name), number)

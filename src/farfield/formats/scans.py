@@ -88,8 +88,13 @@ def read_scan_mask(path: Path, image: Path, grid: Grid, values: Mapping[str, int
     # NIfTI of another size at the same corner was more likely resized than cropped.
     doubtful = isinstance(format_named(path), Nifti) and region and not any(part.start for part in region)
     if region is None or (doubtful and volume.shape != _shape(grid.scan)):
+        cause = ""
+        if _shape(scan) == _shape(grid.scan):
+            cause = ", as happens when a mask is saved from an array without its scan's header"
+        elif _shape(scan) == _shape(grid.scan)[::-1]:
+            cause = ", and its axes are reversed, as happens when a SimpleITK array is saved with nibabel"
         raise InputError(
-            f"{path} {_shape(scan)} does not lie on the grid of {image} {grid.scan.shape[:3]}: "
+            f"{path} {_shape(scan)} does not lie on the grid of {image} {grid.scan.shape[:3]}{cause}: "
             "resample the mask to its scan, or correct its affine."
         )
     mask = np.zeros(grid.as_stack(np.broadcast_to(0, _shape(grid.scan))).shape, np.int32)

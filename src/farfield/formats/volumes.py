@@ -31,6 +31,7 @@ class Segment(NamedTuple):
     name: str
     number: int
     places: np.ndarray  # of its voxels, counted with x running fastest
+    outside: bool = False  # some of it was drawn beyond the scan
 
 
 def check_geometry(path: Path, shape: Sequence[int], affine: np.ndarray, most_volumes: int = 1) -> None:

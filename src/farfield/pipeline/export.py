@@ -11,7 +11,9 @@ import numpy as np
 import torch
 
 from farfield.core.errors import InputError, RunError, import_extra
+from farfield.data.decoder import SampleInfo
 from farfield.functional.random import seeded
+from farfield.geometry.base import Image
 from farfield.models.predictor import Predictor
 from farfield.pipeline.card import ModelCard
 from farfield.pipeline.model import Model
@@ -51,18 +53,22 @@ def export_onnx(model: Model, out: Path, overwrite: bool) -> float:
         node.metadata_props.clear()  # they name this machine's source files
     program.model.graph.metadata_props.clear()
     program.model.metadata_props.update(_metadata(model))
-    # Steps that decide by objects would turn a rounding error into a large one, so the check leaves them out.
+    # Steps that decide by objects can turn a rounding error into a large one, so the strict check leaves them out.
     smooth = _without(card, CloserLook, RemoveSmall)
     content = _content(program.model_proto, smooth)
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     counts = (1, 3 if card.architecture.slices else 7)
     difference = float(np.max([_difference(session, predictor, _probes(card, count)) for count in counts]))
+    if smooth.steps != card.steps and not card.preprocessing.takes_scans:
+        content = _content(program.model_proto, card)
+        session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        difference = float(np.max([difference, _difference_with_steps(session, Model(card, predictor))]))
     if not difference <= TOLERANCE:
         raise RunError(
             f"onnxruntime differs from PyTorch by {difference:.2g} in probability, so {out} was not written: "
             "upgrade onnxruntime and onnxscript, or deploy the model folder."
         )
-    write_output(out, content if smooth.steps == card.steps else _content(program.model_proto, card))
+    write_output(out, content)
     return difference
 
 
@@ -86,9 +92,10 @@ def _is_ours(path: Path) -> bool:
     return {"format_version", "classes", "preprocessing", "resize"} <= keys
 
 
-def _probes(card: ModelCard, count: int) -> torch.Tensor:
+def _probes(card: ModelCard, count: int, margin: int = 0) -> torch.Tensor:
     """Smooth colour fields with some grain, which are more like pictures than white noise is."""
     channels, *sides = card.architecture.input_shape
+    sides = [side + margin for side in sides]
     mode = "bilinear" if len(sides) == 2 else "trilinear"
     with seeded("export", count):
         smooth = torch.nn.functional.interpolate(torch.rand(count, channels, *[6] * len(sides)), sides, mode=mode)
@@ -99,6 +106,23 @@ def _difference(session: Any, predictor: Predictor, images: torch.Tensor) -> flo
     with torch.no_grad():
         ours = predictor(images).numpy()
     return np.abs(session.run(None, {"images": images.numpy()})[0] - ours).max() / max(1, np.abs(ours).max())
+
+
+def _difference_with_steps(session: Any, model: Model) -> float:
+    """How far a segmenter's whole graph is from `predict`, with the closer look and the removal of small objects.
+
+    A pixel at a tie may rightly change an object or the crop, so a few pixels and a minority of pictures may differ.
+    """
+    differences = []
+    for probe in (_probes(model.card, 5, margin=7) * 255).to(torch.uint8).numpy():  # no window's size, so it is scaled
+        image = Image("probe", SampleInfo(digest="", shape=(1, *probe.shape)), probe.transpose(1, 2, 0)[None])
+        for (output,) in model.task.geometry.apply(model.module, [image]):
+            ours = output.probabilities.numpy()
+            removed = model.task.answer([output]).values[0] != ours.argmax(0)
+            ours = np.where(removed, np.eye(len(ours))[0, :, None, None], ours)
+            theirs = session.run(None, {"images": probe[None] / np.float32(255)})[0]
+            differences.append(np.quantile(np.abs(theirs - ours), 0.999))
+    return float(np.median(differences))
 
 
 def _metadata(model: Model) -> dict[str, str]:

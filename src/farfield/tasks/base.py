@@ -13,7 +13,7 @@ from farfield.core.errors import InputError
 from farfield.core.settings import AugmentSettings, ModelSettings, Settings, TrainSettings
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset, Sample
-from farfield.data.preprocessing import Preprocessing
+from farfield.data.preprocessing import Preprocessing, ct_windows
 from farfield.data.splits import domain_indices
 from farfield.data.window_shape import Windowing
 from farfield.formats.files import is_scan
@@ -120,7 +120,7 @@ class Task(ABC):
 
     @staticmethod
     def preprocessing_of(entries: Sequence[CachedSample], dataset: Dataset, settings: Settings) -> Preprocessing:
-        model, window, info = settings.model, settings.data.ct_window, entries[0].info
+        model, info = settings.model, entries[0].info
         refuse_settings(model, WINDOW_SETTINGS, "segmentation")
         pictures = Preprocessing.from_sources(entries, dataset, settings.data, model.size)
         if not info.spacing:
@@ -132,7 +132,7 @@ class Task(ABC):
             "channels": info.shape[1],
             "modalities": dataset.modalities,
             "spacing": tuple(np.median([e.info.spacing[1:] for e in entries if e.info.spacing], axis=0).tolist()),
-            "ct_windows": (window,) * info.shape[1] if window else (),
+            "ct_windows": ct_windows([entry.info for entry in entries], None, dataset, settings.data),
             "windows": Windowing(dimensions=3, slices=model.slices, whole=True),
         }
         return pictures.model_copy(update=scans)

@@ -14,7 +14,7 @@ from farfield.data.layouts.layout import Listing
 from farfield.data.layouts.mask_places import Place
 from farfield.data.layouts.words import names_images, names_masks, splits_in, words
 from farfield.formats.annotations import annotations_in
-from farfield.formats.annotations.base import Endings
+from farfield.formats.annotations.base import Annotations, Endings
 from farfield.formats.files import is_scan, stem
 
 TOOL_FOLDERS = {"json", "jsons", "geojson", "labelme", "qupath", "coco"}
@@ -81,16 +81,18 @@ def _pairs(listing: Listing, files: list[Path], problems: list[str]) -> Iterator
             named[_key(picture, root, name)].append(picture)
         for folder in picture.parents:
             below[folder].append(picture)
+    present = set(below[root])
     for file in files:
-        kind = annotations_in(file)
-        listed = kind.pictures(file) if kind else []
-        if listed is None:
+        if not (kind := annotations_in(file)):
+            continue
+        if (listed := kind.pictures(file)) is None:
             found = {file.stem: named.get(_key(file, root, file.stem), [])}
         else:
             near = Endings(next((below[folder] for folder in file.parents if folder in below), []) if listed else [])
-            found = {name: near.find(name) for name in listed}
+            exact = {name: [each / name for each in kind.folders(file) if each / name in present] for name in listed}
+            found = {name: exact[name][:1] or near.find(name) for name in listed}
         for name, pictures in found.items():
-            pictures = _likeliest(pictures, file, root) if len(pictures) > 1 else pictures
+            pictures = _likeliest(pictures, file, kind, root) if len(pictures) > 1 else pictures
             if len(pictures) == 1:
                 yield pictures[0], file
             elif pictures:
@@ -99,8 +101,9 @@ def _pairs(listing: Listing, files: list[Path], problems: list[str]) -> Iterator
                 problems.append(f"{file}: its picture '{name}' is missing; add it, or remove what annotates it.")
 
 
-def _likeliest(pictures: list[Path], file: Path, root: Path) -> list[Path]:
+def _likeliest(pictures: list[Path], file: Path, kind: Annotations, root: Path) -> list[Path]:
     """Of namesakes, those whose folders the file's path mentions, as `instances_val.json` does `val/`."""
+    pictures = [picture for picture in pictures if kind.file(picture) == file] or pictures  # where the tool puts it
     own = set(words(_written(file, root)))
     fits = [sum(own.issuperset(words(name)) for name in picture.relative_to(root).parts[:-1]) for picture in pictures]
     best = [picture for picture, fit in zip(pictures, fits, strict=True) if fit == max(fits)]

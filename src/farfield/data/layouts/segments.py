@@ -1,6 +1,7 @@
 """The classes of masks whose files name their segments or shapes."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,20 +11,29 @@ from farfield.core.settings import IGNORED, DataSettings
 from farfield.data.dataset import Dataset, Sample
 from farfield.data.mask_meaning import given_names
 from farfield.formats.annotations import annotations_in
-from farfield.formats.annotations.base import BACKGROUND, BOXES
+from farfield.formats.annotations.base import BACKGROUND, BOXES, UNCLASSIFIED
 from farfield.formats.files import is_image, readable
 from farfield.formats.outlines import LEFT_OUT
 from farfield.formats.scan_files import segment_names
 
-NO_CLASSES = {BACKGROUND: 0, "_background_": 0, "__ignore__": IGNORED, "ignore*": LEFT_OUT}  # LabelMe's and QuPath's
+NO_CLASSES = {BACKGROUND: 0, "_background_": 0, "__ignore__": IGNORED, "ignore*": IGNORED}  # LabelMe's and QuPath's
+DOUBLE_BYTE_ENCODINGS = ("GBK", "Big5", "Shift_JIS", "EUC-KR")
 
 
 def name_segments(dataset: Dataset, settings: DataSettings) -> None:
     """Programs number segments in the order in which they were drawn, so it is the name that tells the class."""
-    found = _segments(dataset.samples)
+    found, classless = _segments(dataset.samples)
+    _refuse_misread_names(dataset.samples, found)
     spelling = usual_spellings(name for segments in found for name, _ in segments)
     pairs = {(spelling[name], number) for segments in found for name, number in segments}
     fixed = {name: NO_CLASSES[fold(name)] for name, number in pairs if not number and fold(name) in NO_CLASSES}
+    wanted = {fold(name) for _, name in (*given_names(settings), *dataset.class_names.items())}
+    if others := natural_order(name for name, _ in pairs if fold(name) in classless - wanted - NO_CLASSES.keys()):
+        fixed |= dict.fromkeys(others, LEFT_OUT)
+        dataset.notices.append(
+            f"Objects without a class, or with one that ends in *, are not drawn: {abridge(others)}. "
+            "To learn them, classify them in QuPath, or list all classes in data.names."
+        )
     unnamed = (each.mask for each, own in zip(dataset.samples, found, strict=True) if each.mask and not own)
     plain = None if all(number for _, number in pairs) else next(filter(is_image, unnamed), None)
     if plain and not (settings.names or dataset.class_names):
@@ -43,9 +53,9 @@ def name_segments(dataset: Dataset, settings: DataSettings) -> None:
     ]
 
 
-def _segments(samples: list[Sample]) -> list[list[tuple[str, int]]]:
-    """Each sample's names, with their numbers, or 0 in a format that has none."""
-    found, boxes, outlined = [], dict[str, Path](), set()
+def _segments(samples: list[Sample]) -> tuple[list[list[tuple[str, int]]], set[str]]:
+    """Each sample's names, with their numbers, or 0 in a format that has none; and the folded names of no class."""
+    found, boxes, outlined, classified = [], dict[str, Path](), set(), set[tuple[str, bool]]()
     for file in {sample.mask for sample in samples if sample.mask}:
         if kind := annotations_in(file):
             kind.pictures(file)  # a fault of a file for many pictures is named once
@@ -56,6 +66,7 @@ def _segments(samples: list[Sample]) -> list[list[tuple[str, int]]]:
             with contextlib.suppress(InputError):  # reading in full will name it
                 shapes = kind.read(mask, sample.images[0]).shapes
                 segments += dict.fromkeys((shape.name, 0) for shape in shapes)
+                classified |= {(fold(shape.name), shape.classified) for shape in shapes}
                 boxes |= {sample.domain: mask} if any(shape.box for shape in shapes) else {}
                 outlined |= {sample.domain for shape in shapes if not shape.box}
         elif mask:
@@ -64,7 +75,29 @@ def _segments(samples: list[Sample]) -> list[list[tuple[str, int]]]:
         found.append(segments)
     for site in sorted(boxes.keys() - outlined):
         raise InputError(f"{boxes[site]}, like the files beside it, {BOXES}")
-    return found
+    return found, _classless(classified)
+
+
+def _refuse_misread_names(samples: list[Sample], found: list[list[tuple[str, int]]]) -> None:
+    """A short name in an East Asian encoding can be valid UTF-8 by chance. Its twin in another file shows that."""
+    files = {name: sample.mask for sample, own in zip(samples, found, strict=True) for name, _ in own}
+    for name, encoding in itertools.product(files, DOUBLE_BYTE_ENCODINGS):
+        if (meant := name.encode(errors="replace").decode(encoding, "replace")) != name and meant in files:
+            raise InputError(
+                f"{files[name]} is not in UTF-8 but in {encoding}, which turns '{meant}' into '{name}': "
+                f"open it as {encoding} in a text editor, and save it with the encoding UTF-8."
+            )
+
+
+def _classless(names: set[tuple[str, bool]]) -> set[str]:
+    """Of names, each with whether it is a classification, those that make no class.
+
+    QuPath marks helpers such as `Region*` with a star. What objects are called counts only if none has a class,
+    and objects that have neither count only if there are no others.
+    """
+    plain = {(name, classified) for name, classified in names if not name.endswith("*") and name not in NO_CLASSES}
+    classes, called = {name for name, classified in plain if classified}, {name for name, _ in plain}
+    return {name for name, _ in names} - (classes or called - {UNCLASSIFIED} or called)
 
 
 def _values(pairs: set[tuple[str, int]], dataset: Dataset, settings: DataSettings) -> dict[str, int] | None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from farfield.formats.outlines import LEFT_OUT, Patch
 Size = tuple[int, int]  # rows and columns
 BACKGROUND = "background"
 BOXES = "holds only boxes, and Farfield does not detect objects: outline them, and export polygons or masks."
+UNCLASSIFIED = "unclassified"  # stands in for the class of a shape that has no name either
 
 
 class Shape(NamedTuple):
@@ -24,6 +25,7 @@ class Shape(NamedTuple):
     item: str  # how a message finds it in its file
     draw: Callable[[Size], Patch]
     box: bool = False
+    classified: bool = True  # otherwise `name` is only what the shape itself is called
 
 
 class Drawing(NamedTuple):
@@ -55,12 +57,20 @@ class Annotations:
         """Those that the file lists, or None if it is for the one picture of its own name."""
         return None
 
+    def folders(self, path: Path) -> list[Path]:
+        """Where the paths that the file lists may start, the likeliest first."""
+        return [path.parent]
+
     def blank(self, picture: Path) -> Path | None:
         """A file by which a picture that has none of its own is background."""
         return None
 
     def read(self, path: Path, picture: Path) -> Drawing:
         raise NotImplementedError
+
+    def is_draft(self, path: Path, picture: Path) -> bool:
+        """Whether a file for many pictures, though changed, still says of this one what `write` did."""
+        return False
 
     def refuse(self, source: Path) -> None:
         """Raise, before any work, if the mask of this input cannot be written."""
@@ -72,6 +82,10 @@ class Annotations:
     def place(self, picture: Path) -> Path:
         """Where the tool expects a picture within the output folder."""
         return picture
+
+    def is_placed(self, picture: Path) -> bool:
+        """Whether a picture that lies in the output folder already can stay where it is."""
+        return True
 
     def files(self, pictures: Sequence[Path]) -> list[Path]:
         """All that `write` may give."""
@@ -92,6 +106,8 @@ def naming(path: Path, item: str = "") -> Iterator[None]:
         yield
     except InputError:
         raise
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be an annotation file: export it again.") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, OSError, ShapelyError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).strip().rstrip(".")
         where = f"{path}, {item}" if item else path
@@ -105,7 +121,13 @@ def text_of(path: Path) -> str:
 
 def json_of(path: Path) -> Any:
     with naming(path):
-        return json.loads(text_of(path))
+        try:
+            return json.loads(path.read_bytes())
+        except UnicodeDecodeError as error:  # a guess would turn one class into two
+            raise InputError(
+                f"{path} is not in UTF-8, so the names in it cannot be read: "
+                "open it in a text editor, and save it with the encoding UTF-8."
+            ) from error
 
 
 def as_json(content: Any) -> bytes:
@@ -127,8 +149,27 @@ def points_of(values: Any, size: Size, least: int = 1) -> np.ndarray:
         raise ValueError("a coordinate is no number")
     shares = points.reshape(-1, 2) / size[::-1]
     if abs(shares - 0.5).max() > 1.5 or shares.min(0).max() > 1 or shares.max(0).min() < 0:
-        raise ValueError(f"it lies outside its picture of {size[1]}×{size[0]}")
+        raise ValueError(
+            f"it lies outside its picture of {size[1]}×{size[0]}, "
+            "as happens when a picture is cut from a slide or scaled down after it was annotated"
+        )
     return points.reshape(-1, 2)
+
+
+def refuse_shares(path: Path, outlines: Iterable[Any]) -> None:
+    """Refuse a file whose coordinates all run from 0 to 1, since its shapes would shrink into the first pixel."""
+    found = False
+    with suppress(LookupError, TypeError, ValueError, AttributeError, ShapelyError):  # drawing names these faults
+        for outline in outlines:
+            points = np.array(outline, float)
+            if not (points < 1.1).all():
+                return
+            found |= not np.isin(points, (0, 0.25, 0.75, 1)).all()  # these do outline the first pixel
+    if found:
+        raise InputError(
+            f"{path} has coordinates from 0 to 1 where pixels are needed: "
+            "multiply them by each picture's width and height, or export it as YOLO."
+        )
 
 
 def painted(path: Path, drawing: Drawing, size: Size, values: Mapping[str, int]) -> np.ndarray:

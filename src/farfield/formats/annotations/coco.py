@@ -7,14 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import shapely
 from pycocotools import mask as runs
 
 from farfield.core.errors import InputError
+from farfield.core.names import fold
 from farfield.formats.annotations import base
 from farfield.formats.annotations.base import Annotations, Drawing, Predicted, Shape, Size, naming
-from farfield.formats.outlines import Patch, box_around, objects
+from farfield.formats.outlines import Patch, box_around, objects, ring_around
 
-FILE = Path("annotations.json")
+# The layout of the COCO data set itself, which CVAT insists on.
+FILE, PICTURES = Path("annotations/instances_predicted.json"), Path("images")
+AS_WRITTEN = FILE.with_name(".drafts.json")  # a copy, which tells later which pictures were corrected
 
 
 class Index(NamedTuple):
@@ -34,43 +38,65 @@ class Coco(Annotations):
     def pictures(self, path: Path) -> list[str]:
         return list(_index(path).images)
 
+    def folders(self, path: Path) -> list[Path]:
+        beside = [path.parent.parent / PICTURES] if path.parent.name == FILE.parent.name else []
+        return [*beside, path.parent, path.parent / PICTURES]
+
     def read(self, path: Path, picture: Path) -> Drawing:
-        index = _index(path)
-        found = index.endings.find(picture.absolute())
+        index, whole = _index(path), picture.absolute()
+        exact = (whole.relative_to(each).as_posix() for each in self.folders(path.absolute()) if each in whole.parents)
+        found = [name for name in exact if name in index.images][:1] or index.endings.find(whole)
         if len(found) != 1:
             raise InputError(f"{path} has {len(found)} images named {picture.name}: list {picture} once, by its path.")
         (size, annotations), shapes = index.images[found[0]], []
         for each in annotations:
             with naming(path, item := f"annotation {each.get('id', 'without id')} of {found[0]}"):
                 if str(each["category_id"]) not in index.categories:
-                    raise ValueError(f"its category_id {each['category_id']} is not among the categories")
+                    from_one = str(each["category_id"]) == "0" and "1" in index.categories
+                    cause = ", which count from 1 where the annotations seem to count from 0" if from_one else ""
+                    raise ValueError(f"its category_id {each['category_id']} is not among the categories{cause}")
                 name = base.class_name(index.categories[str(each["category_id"])])
                 shapes.append(Shape(name, item, functools.partial(_draw, each.get("segmentation"))))
         return Drawing(shapes, size)
 
+    def is_draft(self, path: Path, picture: Path) -> bool:
+        if not (copy := path.with_name(AS_WRITTEN.name)).is_file():
+            return False
+        try:
+            then, now = self.read(copy, picture), self.read(path, picture)
+            names = {base.BACKGROUND, *(fold(shape.name) for shape in (*then.shapes, *now.shapes))}
+            values, size = {name: value for value, name in enumerate(names)}, then.size or (0, 0)
+            return np.array_equal(base.painted(copy, then, size, values), base.painted(path, now, size, values))
+        except InputError:  # the picture was added since, or reading in full will name the fault
+            return False
+
+    def place(self, picture: Path) -> Path:
+        return PICTURES / picture
+
+    def is_placed(self, picture: Path) -> bool:
+        return PICTURES in picture.parents
+
     def files(self, pictures: Sequence[Path]) -> list[Path]:
-        return [FILE]
+        return [FILE, AS_WRITTEN]
 
     def write(self, predictions: Iterable[Predicted], names: Sequence[str]) -> Iterator[tuple[Path, bytes]]:
         images: list[Any] = []
         annotations: list[Any] = []
         for number, (_, picture, mask) in enumerate(predictions, 1):
-            images.append({"id": number, "file_name": picture.as_posix(), "height": len(mask), "width": mask.shape[1]})
-            for index, (box, pixels) in objects(mask):
-                whole = np.zeros(mask.shape, np.uint8, order="F")
-                whole[box] = pixels
-                coded = runs.encode(whole)
+            name = picture.relative_to(PICTURES).as_posix()
+            images.append({"id": number, "file_name": name, "height": len(mask), "width": mask.shape[1]})
+            for index, patch in objects(mask):
+                (rows, columns), pixels = patch
+                ring = shapely.get_coordinates(ring_around(patch))[:-1].round(2)  # Label Studio reads no RLE
                 annotations.append(
                     {"id": len(annotations) + 1, "image_id": number, "category_id": index, "iscrowd": 0}
-                    | {"area": int(runs.area(coded)), "bbox": runs.toBbox(coded).tolist()}
-                    | {"segmentation": coded | {"counts": coded["counts"].decode()}}
+                    | {"area": int(pixels.sum()), "bbox": [columns.start, rows.start, *pixels.shape[::-1]]}
+                    | {"segmentation": [ring.ravel().tolist()]}
                 )
         categories = [{"id": index, "name": name} for index, name in enumerate(names) if index]
         if images:
-            yield (
-                FILE,
-                base.as_json({"info": {}, "images": images, "annotations": annotations, "categories": categories}),
-            )
+            content = base.as_json({"info": {}, "images": images, "annotations": annotations, "categories": categories})
+            yield from ((AS_WRITTEN, content), (FILE, content))
 
 
 def _index(path: Path) -> Index:
@@ -84,11 +110,19 @@ def _stamped_index(path: Path, *stamp: int) -> Index:
         if not isinstance(content, dict):
             raise ValueError("it is a list of results, without images and categories")
         listed, annotations = content["images"], content["annotations"]
-        categories = {str(each["id"]): each["name"] for each in content["categories"]}
+        categories: dict[str, Any] = {}
+        for each in content["categories"]:
+            if (first := categories.setdefault(str(each["id"]), each["name"])) != each["name"]:
+                raise InputError(
+                    f"{path} gives the category id {each['id']} to both '{first}' and '{each['name']}', "
+                    "as happens when two files are joined: give each category an id of its own."
+                )
         if any("segments_info" in each for each in annotations):
             raise InputError(f"{path} is panoptic COCO, which holds no outlines: convert it to COCO's instances.")
         if annotations and not any(each.get("segmentation") for each in annotations):
             raise InputError(f"{path} {base.BOXES}")
+        drawn = (each.get("segmentation") for each in annotations)
+        base.refuse_shares(path, (part for parts in drawn if isinstance(parts, list) for part in parts))
     for place, each in enumerate(annotations, 1):
         with naming(path, f"annotation {each.get('id', f'number {place}')}"):
             by_image[str(each["image_id"])].append(each)
@@ -122,7 +156,8 @@ def _draw(segmentation: Any, size: Size) -> Patch:
 
 def _from_runs(coded: Any, size: Size) -> Patch:
     if tuple(coded["size"]) != size:
-        raise ValueError(f"its RLE has the size {coded['size']}, and its picture {list(size)}")
+        cause = ": the height must come first" if tuple(coded["size"]) == size[::-1] else ""
+        raise ValueError(f"its RLE has the size {coded['size']}, and its picture {list(size)}{cause}")
     if isinstance(counts := coded["counts"], list):
         whole = sum(counts) == size[0] * size[1]
         coded = runs.frPyObjects(coded, *size)

@@ -1,5 +1,6 @@
 """Writing DICOM SEG, by highdicom. `formats.dicom` reads it."""
 
+import colorsys
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,19 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from farfield.core.errors import InputError
+from farfield.core.errors import InputError, import_extra
 from farfield.formats import dicom
 from farfield.formats.annotations.base import Annotations, Predicted
 from farfield.formats.dicom_headers import header_of, read_elements, series_at
 from farfield.formats.dicom_pixels import of_frame
 from farfield.formats.files import stem
+from farfield.formats.volumes import millimetres
 
 # Anonymizers remove these, and a segmentation must hold them, if only empty.
 REQUIRED = (
     *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
-    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
+    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime", "SliceThickness"),
 )
 MOST_LETTERS = 64
+HUE_STEP = 0.382  # the golden angle, which keeps any number of colours apart
 
 
 class DicomSeg(Annotations):
@@ -33,6 +36,7 @@ class DicomSeg(Annotations):
     def refuse(self, source: Path) -> None:
         if not (header_of(source) or series_at(source)):
             raise InputError(f"{source} is not DICOM, so a DICOM SEG cannot refer to it: leave out --format.")
+        import_extra("highdicom", "dicom-seg")  # a plain install on Python 3.14 lacks it
 
     def file(self, picture: Path) -> Path:
         return picture.with_name(f"{stem(picture)}.seg.dcm")
@@ -55,8 +59,11 @@ class DicomSeg(Annotations):
 def _frames(source: Path, mask: np.ndarray) -> tuple[list[Any], np.ndarray]:
     """The files' headers, and the mask's frames in their order."""
     if series := next(iter(series_at(source).values()), None):
-        order = dicom.series_geometry(source, series)[1]
-        return [read_elements(series[index].path, pixels=False) for index in order], mask.T
+        scan, order = dicom.series_geometry(source, series)
+        images = [read_elements(series[index].path, pixels=False) for index in order]
+        for image in images:  # a scan need not state it, and a segmentation must
+            image.SliceThickness = image.get("SliceThickness") or f"{scan.header.get_zooms()[2] * millimetres(scan):g}"
+        return images, mask.T
     elements = read_elements(source, pixels=False)
     if mask.ndim == 2:
         return [elements], mask[None]
@@ -77,7 +84,15 @@ def _segmentation(images: list[Any], frames: np.ndarray, names: Sequence[str]) -
     algorithm = highdicom.AlgorithmIdentificationSequence("Farfield", codes.DCM.ArtificialIntelligence, release)
     segments = [
         highdicom.seg.SegmentDescription(
-            number, name[:MOST_LETTERS], codes.SCT.Tissue, codes.SCT.Tissue, "AUTOMATIC", algorithm
+            number,
+            name[:MOST_LETTERS],
+            codes.SCT.Tissue,
+            codes.SCT.Tissue,
+            "AUTOMATIC",
+            algorithm,
+            display_color=highdicom.color.CIELabColor.from_rgb(
+                *colorsys.hsv_to_rgb((number - 1) * HUE_STEP % 1, 0.75, 240)
+            ),
         )
         for number, name in enumerate(names, 1)
     ]
@@ -88,6 +103,7 @@ def _segmentation(images: list[Any], frames: np.ndarray, names: Sequence[str]) -
         segments,
         series_instance_uid=highdicom.UID(),
         series_number=900,
+        series_description="Farfield segmentation",
         sop_instance_uid=highdicom.UID(),
         instance_number=1,
         manufacturer="Farfield",

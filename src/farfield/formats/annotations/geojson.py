@@ -16,7 +16,7 @@ WITHOUT_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
 
 
 class GeoJson(Annotations):
-    """A feature's class is its classification, or else its name. Points and lines have no pixels."""
+    """A feature's class is its classification, for which its name may stand in. Points and lines have no pixels."""
 
     name, suffixes = "geojson", (".geojson", ".json")
 
@@ -24,15 +24,17 @@ class GeoJson(Annotations):
         return path.suffix.lower() == ".geojson" or '"FeatureCollection"' in text or '"Feature"' in text
 
     def read(self, path: Path, picture: Path) -> Drawing:
-        content, shapes = base.json_of(path), []
+        content, shapes, areas = base.json_of(path), [], []
         with naming(path):
             features = content if isinstance(content, list) else content.get("features", [content])
             for number, each in enumerate(features, 1):
                 with naming(path, item := f"feature {number}"):
                     if each["geometry"] and each["geometry"]["type"] not in WITHOUT_AREA:
-                        shapes.append(
-                            Shape(_class(each.get("properties") or {}), item, partial(_draw, each["geometry"]))
-                        )
+                        properties, draw = each.get("properties") or {}, partial(_draw, each["geometry"])
+                        classified = bool(properties.get("classification"))
+                        shapes.append(Shape(_class(properties), item, draw, classified=classified))
+                        areas.append(each["geometry"])
+            base.refuse_shares(path, (shapely.get_coordinates(shape(area)) for area in areas))
             if features and not shapes:
                 raise ValueError("it has only points and lines, which outline nothing")
         return Drawing(shapes)
@@ -51,7 +53,7 @@ class GeoJson(Annotations):
 
 
 def _class(properties: Any) -> str:
-    found = properties.get("classification") or properties.get("name") or "unclassified"
+    found = properties.get("classification") or properties.get("name") or base.UNCLASSIFIED
     return base.class_name(found.get("name") or ": ".join(found["names"]) if isinstance(found, dict) else found)
 
 

@@ -34,6 +34,7 @@ class LabelMe(Annotations):
                     kind = each.get("shape_type") or "polygon"
                     name = base.class_name(each["label"])
                     shapes.append(Shape(name, item, partial(_draw, kind, each), box="rectangle" in kind))
+            base.refuse_shares(path, (each["points"] for each in content["shapes"]))
             size = (int(content["imageHeight"]), int(content["imageWidth"])) if content.get("imageHeight") else None
         return Drawing(shapes, size, in_order=True)
 

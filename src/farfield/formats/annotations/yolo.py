@@ -1,6 +1,7 @@
 """YOLO's polygons: `labels/` beside `images/`, with a line for each object, and the classes' names in `data.yaml`."""
 
 import functools
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,7 +15,9 @@ from farfield.formats.annotations import base
 from farfield.formats.annotations.base import Annotations, Drawing, Predicted, Shape, Size, naming
 from farfield.formats.outlines import Patch, inside, rings
 
-CARD = Path("data.yaml")
+CARD, LIST = Path("data.yaml"), Path("train.txt")
+PICTURES = Path("images/train")  # CVAT needs a folder for the split
+POSE = "is for YOLO's pose estimation, whose key points outline nothing: export polygons or masks."
 
 
 class Yolo(Annotations):
@@ -28,7 +31,10 @@ class Yolo(Annotations):
         return "labels" in path.absolute().parts and bool(re.match(r"\s*([\d.]+\s+[-\d.]|$)", text))
 
     def pictures(self, path: Path) -> list[str] | None:
-        return [] if _is_card(path) else None
+        if not _is_card(path):
+            return None
+        _refuse_pose(path, base.text_of(path))
+        return []
 
     def blank(self, picture: Path) -> Path | None:
         file = self.file(picture.absolute())
@@ -46,30 +52,39 @@ class Yolo(Annotations):
             raise InputError(f"{path} {base.BOXES}")
         for number, (index, *coordinates) in lines.items():
             with naming(path, item := f"line {number}"):
+                if _is_pose(coordinates):
+                    raise InputError(f"{path} {POSE}")
                 if float(index) not in names:
-                    raise ValueError(f"its class {index} is not in {card}")
+                    cause = ", whose classes count from 0, not from 1" if float(index) == len(names) else ""
+                    raise ValueError(f"its class {index} is not in {card}{cause}")
                 shapes.append(Shape(names[float(index)], item, functools.partial(_draw, coordinates)))
         return Drawing(shapes)
 
     def place(self, picture: Path) -> Path:
-        return picture if "images" in picture.parts else "images" / picture
+        # Tools disagree on which of two folders named `images` becomes `labels`, so there is only one.
+        return PICTURES.joinpath(*(re.sub("^images_*$", r"\g<0>_", part) for part in picture.parts))
+
+    def is_placed(self, picture: Path) -> bool:
+        return "images" in picture.parts
 
     def file(self, picture: Path) -> Path:
         return Path("/labels/".join(f"/{super().file(picture).as_posix()}".rsplit("/images/", 1))[1:])
 
     def files(self, pictures: Sequence[Path]) -> list[Path]:
-        return [*super().files(pictures), CARD]
+        return [*super().files(pictures), LIST, CARD]
 
     def write(self, predictions: Iterable[Predicted], names: Sequence[str]) -> Iterator[tuple[Path, bytes]]:
-        folders = set()
+        listed = []
         for _, picture, mask in predictions:
-            folders.add(Path(*picture.parts[: picture.parts.index("images") + 1]).as_posix())
+            listed.append(f"./{picture.as_posix()}\n")
             lines = (
                 f"{index - 1} {' '.join(f'{share:.6f}' for share in (ring / mask.shape[::-1]).flat)}\n"
                 for index, ring in rings(mask, _filled)
             )
             yield self.file(picture), "".join(lines).encode()
-        card = {"train": sorted(folders), "val": sorted(folders), "names": dict(enumerate(names[1:]))}
+        # Given a folder instead of a list, CVAT takes even its hidden files for pictures.
+        yield LIST, os.fsencode("".join(listed))
+        card = {"train": LIST.name, "names": dict(enumerate(names[1:]))}
         yield CARD, yaml.safe_dump(card, allow_unicode=True, sort_keys=False).encode()
 
 
@@ -94,7 +109,7 @@ def _stamped_card_in(folder: Path, stamp: int) -> Path | None:
 
 @functools.lru_cache
 def _names(card: Path, *stamp: int) -> dict[float, str]:
-    text = base.text_of(card)
+    _refuse_pose(card, text := base.text_of(card))
     with naming(card):
         try:  # as text throughout, so that a class named "no" is not false
             names = text.strip().splitlines() if card.suffix == ".txt" else yaml.load(text, yaml.BaseLoader)["names"]
@@ -102,6 +117,17 @@ def _names(card: Path, *stamp: int) -> dict[float, str]:
             raise ValueError(" ".join(str(error).split())) from error
         pairs = enumerate(names) if isinstance(names, list) else names.items()
         return {float(index): base.class_name(name) for index, name in pairs}
+
+
+def _refuse_pose(card: Path, text: str) -> None:
+    if re.search("^kpt_shape *:", text, re.MULTILINE):
+        raise InputError(f"{card} {POSE}")
+
+
+def _is_pose(coordinates: list[str]) -> bool:
+    """After its box, a pose has x, y and a visibility of 0, 1 or 2 for each key point. No polygon reaches 2."""
+    visibilities = set(map(float, coordinates[6::3]))
+    return len(coordinates) % 3 == 1 and 2 in visibilities and visibilities <= {0, 1, 2}
 
 
 def _draw(coordinates: list[str], size: Size) -> Patch:

@@ -115,10 +115,11 @@ def _claim_annotations(
     """With copies of the pictures, the folder is a data set for the tool and for `adapt`."""
     for image in images:
         kind.refuse(image)
-    places = {
-        image: kind.place(Path(f"{place}{image.name[len(stem(image)) :]}"))
-        for image, place in _places(images, out).items()
-    }
+    places = {}
+    for image, bare in _places(images, out).items():
+        place = Path(f"{bare}{image.name[len(stem(image)) :]}")
+        stays = (out / place).exists() and (out / place).samefile(image) and kind.is_placed(place)
+        places[image] = place if stays else kind.place(place)
     copies = {image: out / place for image, place in places.items() if kind.copies_pictures}
     copies = {image: copy for image, copy in copies.items() if not (copy.exists() and copy.samefile(image))}
     guard.claim([*copies.values(), *(out / file for file in kind.files(list(places.values())))])
