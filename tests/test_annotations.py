@@ -575,7 +575,7 @@ def test_sizes_and_counts_are_written_and_compared_with_the_truth(trained, tmp_p
     shutil.copytree(data / "c", tmp_path / "c"), save(tmp_path / "c/masks/0.png", dots)
     scores = farfield.evaluate(model, tmp_path / "c", out=tmp_path / "page")
     assert scores["reference_objects/core"] == (42 + 3) / 4 and scores["reference_pixels/core"] == (42 + 27) / 4
-    assert re.search("Do not rely on its counts of .*core at", (tmp_path / "page/report.html").read_text("utf-8"))
+    assert re.search(r"Do not rely on its counts of .*core \(", (tmp_path / "page/report.html").read_text("utf-8"))
 
 
 def test_a_format_that_does_not_fit_is_refused_before_any_work(classifier, scan_segmenter, scans, pictures, tmp_path):
