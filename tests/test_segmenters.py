@@ -31,6 +31,7 @@ from farfield.geometry.augmentation import DRAWS, augment
 from farfield.geometry.base import Image, Window, as_input, stacked
 from farfield.geometry.batches import Batch
 from farfield.geometry.windows import Windows
+from farfield.methods.decoder import CROPS, _cropped
 from farfield.methods.registry import built_in, combine
 from farfield.models.architecture import describe
 from farfield.models.network import Network
@@ -132,6 +133,18 @@ def test_a_mask_is_resized_about_the_pixels_centres_as_pillow_does():
     mask = np.random.default_rng(0).integers(3, size=(21, 15), dtype=np.uint8)
     expected = np.array(fromarray(mask).resize((5, 7), Resampling.NEAREST))
     np.testing.assert_array_equal(Window((), [7, 5], (7, 5)).fitted(mask[None], outside=IGNORED), expected)
+
+
+@pytest.mark.parametrize("cells", [1, 7, 56])
+def test_the_decoders_crops_and_their_gradients_are_those_of_grid_sample(cells):
+    side, crop, random = 64, 48, torch.Generator().manual_seed(0)
+    maps = torch.randn(2, 3, cells, cells, generator=random, requires_grad=True)
+    corners, along = torch.tensor([[0, 16], [16, 0], [3, 9], [11, 6]]), torch.arange(2, crop, 4)
+    grids = torch.stack([torch.stack(torch.meshgrid(x + along, y + along, indexing="xy"), -1) for y, x in corners])
+    expected = F.grid_sample(maps.repeat_interleave(CROPS, 0), grids * 2 / side - 1, "bilinear", "border", False)
+    found, weighting = _cropped(maps, corners, side, crop), torch.randn(expected.shape, generator=random)
+    gradients = [torch.autograd.grad(each, maps, weighting)[0] for each in (found, expected)]
+    torch.testing.assert_close([found, gradients[0]], [expected, gradients[1]], atol=1e-4, rtol=0)
 
 
 def test_a_quarter_turn_of_an_oblong_window_keeps_distances():

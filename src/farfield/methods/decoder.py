@@ -85,12 +85,16 @@ def _corners(small: Tensor, side: int, crop: int) -> Tensor:
 
 
 def _cropped(maps: Tensor, corners: Tensor, side: int, crop: int) -> Tensor:
-    """The crops from maps of any size, at a quarter of the pixels' resolution."""
-    places = (corners.view(-1, CROPS, 2, 1) + torch.arange(2, crop, 4, device=maps.device)) * 2 / side - 1
-    places = places.clamp(1 / maps.shape[-1] - 1, 1 - 1 / maps.shape[-1])  # repeats the border
-    grid = torch.stack(torch.broadcast_tensors(places[:, :, 1, None, :], places[:, :, 0, :, None]), -1)
-    crops = F.grid_sample(maps, grid.flatten(1, 2), align_corners=False)
-    return crops.unflatten(2, (CROPS, -1)).transpose(1, 2).flatten(0, 1)
+    """The crops from square maps of any size, at a quarter of the pixels' resolution.
+
+    It interpolates by two matrix products, since `grid_sample` has no backward pass on Apple's GPU.
+    """
+    cells = maps.shape[-1]
+    places = (corners.view(-1, CROPS, 2, 1, 1) + torch.arange(2, crop, 4, device=maps.device)[:, None]) * cells / side
+    places = (places - 0.5).clamp(0, cells - 1)  # repeats the border
+    rows, columns = (1 - (places - torch.arange(cells, device=maps.device)).abs()).clamp_min(0).unbind(2)
+    strips = torch.einsum("vkiy,vcyx->vkcix", rows, maps)
+    return torch.einsum("vkcix,vkjx->vkcij", strips, columns).flatten(0, 1)
 
 
 def _recoloured(pixels: Tensor) -> Tensor:
