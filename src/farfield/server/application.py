@@ -98,7 +98,7 @@ def application(model: Model, settings: ServeSettings, labelling: Labelling | No
     @app.get("/model")
     def card() -> Response:
         """The model's card, without the marks of the samples and patients that it learned from."""
-        return _json(model.card.model_dump(mode="json", exclude={"learned"}))
+        return _json(worker.model.card.model_dump(mode="json", exclude={"learned"}))
 
     @app.get("/drift")
     def drift() -> Response:
@@ -111,14 +111,14 @@ def application(model: Model, settings: ServeSettings, labelling: Labelling | No
         return Response(generate_latest(meters.registry), media_type=CONTENT_TYPE_LATEST)
 
     if labelling:
-        app.include_router(labelling_routes(labelling))  # its page comes first, and so takes the root
+        app.include_router(labelling_routes(labelling, worker))  # its page comes first, and so takes the root
 
     @app.get("/", include_in_schema=False)
     @app.get("/predict", include_in_schema=False)
     def page() -> HTMLResponse:
         together = preprocessing.takes_scans or len(preprocessing.modalities) > 1
-        values = {"card": model.card, "settings": settings, "together": together, "labelling": bool(labelling)}
-        return HTMLResponse(render("server/predict.html", title="Ask the model", **values))
+        values = {"card": worker.model.card, "settings": settings, "together": together, "labelling": bool(labelling)}
+        return HTMLResponse(render("server/predict.html", title="Ask the model", model=worker.model, **values))
 
     return app
 

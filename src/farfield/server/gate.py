@@ -18,7 +18,7 @@ TOKEN_VARIABLE = "FARFIELD_TOKEN"
 LARGEST_AT_ONCE = 4  # uploads of the greatest size
 SILENT_SECONDS = 30  # after which a stalled upload gives up its place
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
+    "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",

@@ -13,11 +13,12 @@ from farfield.core.errors import InputError, RunError
 from farfield.display.html import render
 from farfield.metrics.metric import METRICS
 from farfield.server.labelling import ADAPTED, Labelling
+from farfield.server.worker import Worker
 
 KEYS = "1234567890abcdefghijklmnopqrtvwxyz"  # s skips and u undoes
 
 
-def labelling_routes(labelling: Labelling) -> APIRouter:
+def labelling_routes(labelling: Labelling, worker: Worker) -> APIRouter:
     router, lock = APIRouter(include_in_schema=False), threading.Lock()
 
     @router.get("/")

@@ -51,6 +51,15 @@ class Worker:
         self.thread.submit(self._work)
         return job.done
 
+    def use(self, model: Model) -> None:
+        """Answer with another model from the next batch on. What /drift knew was of the one before."""
+
+        def change() -> None:
+            self.model = model
+            self.latest.clear()
+
+        self.thread.submit(change).result()
+
     def drift(self) -> dict[str, Any]:
         """What `check` finds in the latest inputs, of which only statistics are kept."""
         if not (latest := self.latest.copy()):
