@@ -2,7 +2,7 @@
 
 Each is installed apart from Farfield, since they pin libraries of their own:
 
-python -m venv datumaro && datumaro/bin/pip install datumaro
+python -m venv datumaro && datumaro/bin/pip install datumaro polars
 python -m venv studio && studio/bin/pip install label-studio-sdk
 python benchmarks/other_readers.py datumaro/bin/python studio/bin/python
 """

@@ -1,6 +1,7 @@
 """Labelling tools' files, read and written, against their own libraries and the shapes that were drawn."""
 
 import base64
+import importlib.util
 import io
 import json
 import re
@@ -211,6 +212,11 @@ def test_qupath_s_helpers_are_no_classes(tmp_path):
     assert (named(tmp_path, names="1=Tumor,2=look here")["b.tif"] == "look here").sum() == 9
 
 
+def test_a_star_marks_a_helper_only_in_qupath(tmp_path):
+    picture(tmp_path / "a.png"), dump(tmp_path / "a.json", labelme({"label": "pT1*"}))
+    assert set(named(tmp_path)["a.png"].flat) == {"background", "pT1*"}
+
+
 @pytest.mark.parametrize(("called", "name", "pixels"), [({}, "unclassified", 400), ({"name": "cell"}, "cell", 9)])
 def test_qupath_objects_count_where_none_has_a_class(called, name, pixels, tmp_path):
     picture(tmp_path / "a.tif")
@@ -418,8 +424,10 @@ def test_an_rtstruct_among_the_slices_yields_to_a_folder_of_masks(tmp_path):
 
 
 STUDY = {"StudyInstanceUID": "1.5", "FrameOfReferenceUID": "1.6", "SliceThickness": 2.5}
+writes_dicom_seg = pytest.mark.skipif(not importlib.util.find_spec("highdicom"), reason="needs the extra dicom-seg")
 
 
+@writes_dicom_seg
 @pytest.mark.parametrize("source", ["series", "frames", "empty"])
 def test_a_dicom_seg_reads_back_exactly(source, tmp_path):
     order, expected = [3, 0, 5, 1, 2, 4], MASK * (source != "empty")
@@ -435,6 +443,7 @@ def test_a_dicom_seg_reads_back_exactly(source, tmp_path):
     assert pydicom.dcmread(file).pixel_array.sum() == np.count_nonzero(expected)
 
 
+@writes_dicom_seg
 def test_a_dicom_seg_has_colours_a_description_and_a_thickness_that_its_scan_lacks(tmp_path):
     scan = save_series(tmp_path / "ct", ct(), StudyInstanceUID="1.5", FrameOfReferenceUID="1.6")
     ((_, content),) = KINDS["dicom-seg"].write([Predicted(scan, scan, MASK.T)], "abc")
@@ -450,6 +459,7 @@ def test_without_highdicom_the_extra_is_named(tmp_path, monkeypatch):
         KINDS["dicom-seg"].refuse(save_series(tmp_path / "ct", ct()))
 
 
+@writes_dicom_seg
 def test_writing_a_dicom_seg_shows_no_identifier(tmp_path, recwarn):
     scan = save_series(tmp_path / "ct", ct(), PatientName="Doe", **STUDY)
     assert list(KINDS["dicom-seg"].write([Predicted(scan, scan, MASK.T)], "abc")) and not recwarn
@@ -555,6 +565,7 @@ def test_drafts_keep_their_sites(kind, trained, tmp_path):
     assert read_dataset(tmp_path, DataSettings()).domains == ["a", "b", "c"]
 
 
+@writes_dicom_seg
 @pytest.mark.parametrize("trained", ["named"], indirect=True)
 def test_sizes_and_counts_are_written_and_compared_with_the_truth(trained, tmp_path):
     model, data = trained

@@ -9,7 +9,16 @@ import sys
 
 import filelock
 import pytest
-from made_up import TINY, TINY_FLAGS, read_json, read_rows, weights, with_settings, write_pictures
+from made_up import (
+    TINY,
+    TINY_FLAGS,
+    read_json,
+    read_rows,
+    weights,
+    with_settings,
+    write_masked_pictures,
+    write_pictures,
+)
 
 import farfield
 from farfield.storage import files
@@ -43,6 +52,18 @@ def test_an_edited_card_is_refused_with_the_cause(edit, cause, model):
     (model / "model.json").write_text(json.dumps(read_json(model / "model.json") | edit))
     with pytest.raises(farfield.InputError, match=cause):
         farfield.load(model)
+
+
+def test_files_that_are_nested_too_deeply_are_refused_by_name(model, pictures, tmp_path):
+    write_masked_pictures(tmp_path / "set", "a")
+    for file, read in {
+        "model/model.json": lambda: farfield.load(model),
+        "set/a/dataset.json": lambda: farfield.inspect(tmp_path / "set"),
+        "set.toml": lambda: farfield.train(pictures, out=tmp_path / "out", config=tmp_path / "set.toml"),
+    }.items():
+        (tmp_path / file).write_text("a = " * file.endswith("toml") + "[" * 100_000 + "]" * 100_000)
+        with pytest.raises(farfield.InputError, match=(tmp_path / file).name):
+            read()
 
 
 def test_a_run_whose_model_is_gone_is_trained_again(pictures, tmp_path, capsys):

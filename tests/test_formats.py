@@ -645,6 +645,8 @@ def test_ct_with_one_answer_is_windowed_too(tmp_path):
 
     assert windows(ct()) == ((-1000, 400),)
     assert windows(ct(), ct_window="0,80") == ((0, 80),)
+    found = farfield.inspect(tmp_path)  # it reads the folders as training does
+    assert found["counts"] == {"all": {"ill": 1, "well": 1}} and "from -1000 to 400 HU" in " ".join(found["warnings"])
     assert windows(ct(), ct=False) == windows(ct() + 1024) == ()
 
 
@@ -657,6 +659,7 @@ def test_a_model_of_series_predicts_and_evaluates(tmp_path):
     assert np.array_equal(*masks)
     apart = farfield.evaluate(model, data / "b/images", masks=data / "b/masks", device="cpu")
     (data / "b/one.mhd").unlink()
-    assert (apart["n"], apart["dice"]) == (2, farfield.evaluate(model, data, target="b", device="cpu")["dice"])
+    assert apart["dice"] == farfield.evaluate(model, data, target="b", device="cpu")["dice"]
+    assert (apart["n"], apart["left_out"]) == (1, 1)  # one of the two patients was also scanned at a source
     written = [file.read_bytes() for file in (tmp_path / "run").rglob("*") if file.is_file()]
     assert not any(NAME.encode() in each for each in written)

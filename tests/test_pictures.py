@@ -107,6 +107,16 @@ def test_predict_does_the_good_files_and_exits_2(damaged, classifier, tmp_path, 
     assert len(read_rows(tmp_path / "out.csv")) == 48
 
 
+def test_predict_tells_a_note_on_many_pictures_once(classifier, tmp_path, capsys):
+    for number in range(5):
+        values = np.full((16, 16), 0.5, np.float32)
+        values[number] = np.nan
+        Image.fromarray(values).save(tmp_path / f"{number}.tif")
+    farfield.load(classifier, device="cpu").predict(tmp_path)
+    told = " ".join(capsys.readouterr().err.split())
+    assert told.count("without a value") == 1 and "and 2 more: has pixels without a value" in told
+
+
 def test_the_cache_decodes_once_and_notices_a_changed_file(tmp_path, monkeypatch):
     sample = Sample("", (save(tmp_path / "a.bmp", RGB),))
     first = cached(sample, Decoding(None))

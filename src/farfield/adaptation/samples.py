@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farfield.adaptation.site import unlabelled
 from farfield.core.console import warn
-from farfield.core.errors import InputError, abridge, by_cause, raise_problems
+from farfield.core.errors import InputError, abridge, by_cause, by_note, raise_problems
 from farfield.core.names import fold, natural_order
 from farfield.core.random import stream
 from farfield.data.cache import CachedSample, read_all
@@ -74,8 +74,8 @@ def read_samples(samples: Sequence[Sample], task: Task, problems: list[str], ski
         except InputError as error:
             problems.append(str(error))
     raise_or_skip(problems, len(usable), skip_bad)
-    for note in dict.fromkeys(note for entry in usable for note in entry.info.notes):
-        warn(f"{abridge([entry.sample.name for entry in usable if note in entry.info.notes], 3)}: {note}.")
+    for message in by_note((entry.sample.name, note) for entry in usable for note in entry.info.notes):
+        warn(message)
     return usable
 
 

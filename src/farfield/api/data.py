@@ -48,6 +48,8 @@ def inspect(data: PathLike, *, settings: Mapping[str, Any] | None = None, strict
             notices += hounsfield.notices(ct_windows(infos, coding, dataset, chosen))
         except InputError as error:
             problems.append(str(error))
+    else:
+        notices += hounsfield.notices(ct_windows([entry.info for entry in labelled], None, dataset, chosen))
     counts = audit.class_counts(entries, coding)
     if any(each.sample.label for each in entries) and len(classes := list(next(iter(counts.values()), {}))) == 1:
         problems.append(f"{data} has only the class '{classes[0]}', and training needs two: add another.")

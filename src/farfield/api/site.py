@@ -16,7 +16,7 @@ from farfield.adaptation.samples import raise_or_skip, read_samples, usable_samp
 from farfield.adaptation.site import SiteModel
 from farfield.api.models import match_modalities, opened, settings_for
 from farfield.core.console import warn
-from farfield.core.errors import InputError, abridge
+from farfield.core.errors import InputError, abridge, by_cause
 from farfield.data.dataset import Sample, sites_in_words
 from farfield.data.decoder import decode
 from farfield.data.inputs import as_list, find_samples
@@ -128,7 +128,7 @@ def adapt(
     datasets = [read_dataset(path, chosen, labelled=place > 0) for place, path in enumerate(paths)]
     for path, dataset in zip(paths, datasets, strict=True):
         match_modalities(dataset, card.preprocessing, path)
-        for notice in dataset.notices:
+        for notice in by_cause(dataset.notices):
             warn(notice)
     guard = _guard(model, paths, [sample for each in datasets for sample in each.samples], out, overwrite)
     _claim_for_adapt(out, guard)

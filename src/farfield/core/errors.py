@@ -62,6 +62,15 @@ def by_cause(messages: Iterable[str]) -> list[str]:
     return lines
 
 
+def by_note(notes: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a sample's name and a note on it, one message for each kind of note."""
+    names = defaultdict(list)
+    for name, note in notes:
+        text, _, detail = note.partition(": ")
+        names[text].append(f"{name} ({detail})" if detail else name)
+    return [f"{abridge(own, 3)}: {text}." for text, own in names.items()]
+
+
 def raise_problems(problems: Sequence[str], remedy: str = "") -> None:
     """Report all problems together, so that the user mends them in one round."""
     if not (causes := by_cause(problems)):

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from statistics import median
 
-from farfield.core.errors import abridge
+from farfield.core.errors import abridge, by_note
 from farfield.core.names import fold, natural_order, usual_spellings
 from farfield.core.settings import IGNORED
 from farfield.data.cache import CachedSample
@@ -126,12 +126,7 @@ def warnings_for(entries: Sequence[CachedSample]) -> list[str]:
             f"{len(patients)} patients lie in two domains or splits: {examples}. {LEFT_OUT} "
             "If each site numbers its own patients, --set data.global_ids=false."
         )
-    noted = defaultdict(list)
-    for entry in entries:
-        for note in entry.info.notes:
-            text, _, detail = note.partition(": ")
-            noted[text].append(f"{entry.sample.name} ({detail})" if detail else entry.sample.name)
-    return found + [f"{abridge(names, 3)}: {note}." for note, names in noted.items()]
+    return found + by_note((entry.sample.name, note) for entry in entries for note in entry.info.notes)
 
 
 def fingerprints(entries: Sequence[CachedSample]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from farfield.core.console import progress, warn
-from farfield.core.errors import InputError, abridge
+from farfield.core.errors import InputError, by_note
 from farfield.core.names import fold
 from farfield.core.settings import DataSettings
 from farfield.core.threads import map_ahead
@@ -93,13 +93,12 @@ class Preprocessing(Stored):
         stale = [place for place, entry in enumerate(entries) if not _is_ready(entry, wanted)]
         threads = reading_threads([entry.sample for entry in entries[:1]])
         fresh = map_ahead(lambda place: cached(entries[place].sample, wanted), stale, threads)
-        prepared, noted = list(entries), dict[str, list[str]]()
+        prepared, noted = list(entries), []
         for entry, place in zip(progress(fresh, "Reading", len(stale)), stale, strict=True):
-            for note in sorted(set(entry.info.notes) - set(entries[place].info.notes)):
-                noted.setdefault(note, []).append(entry.sample.name)
+            noted += [(entry.sample.name, note) for note in entry.info.notes if note not in entries[place].info.notes]
             prepared[place] = entry
-        for note, names in noted.items():
-            warn(f"{abridge(names, 3)}: {note}.")
+        for message in by_note(noted):
+            warn(message)
         for entry in prepared:
             self.zoom(entry.info, entry.sample.name)
         return prepared

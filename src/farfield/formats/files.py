@@ -86,7 +86,9 @@ def walk(folder: Path, ancestors: frozenset[Path] = frozenset()) -> Iterator[Pat
 
 def read_text(path: Path) -> str:
     """By its byte-order mark, or else as UTF-8, or else as Windows-1252."""
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    if not (content := path.read_bytes()):  # the decoder would log a complaint
+        return ""
+    return UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 class Locator:

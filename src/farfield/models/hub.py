@@ -53,7 +53,7 @@ def from_address(name: str, url: str) -> Path:
 def read_json(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes())) if file.is_file() else {}
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise InputError(f"{file} is damaged: restore it from a copy, or download it again.") from error
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from farfield.core.console import progress, warn
-from farfield.core.errors import InputError, abridge, raise_problems
+from farfield.core.errors import InputError, abridge, by_note, raise_problems
 from farfield.core.threads import map_ahead
 from farfield.data.cache import CachedSample, or_problem, reading_threads
 from farfield.data.dataset import Sample, sites_in_words
@@ -103,11 +103,12 @@ class Model:
 
     def answers(self, samples: Sequence[Sample], problems: list[str]) -> Iterator[tuple[Sample, Decoded, Answer]]:
         """`run`, with progress and warnings. What is wrong with a sample is added to `problems`."""
-        answered = self.run(samples, lambda _, problem: problems.append(problem))
+        answered, notes = self.run(samples, lambda _, problem: problems.append(problem)), []
         for sample, decoded, answer in progress(answered, "Predicting", len(samples)):
-            for note in decoded.info.notes:
-                warn(f"{sample.name}: {note}.")
+            notes += [(sample.name, note) for note in decoded.info.notes]
             yield sample, decoded, answer
+        for message in by_note(notes):
+            warn(message)
 
     def run(
         self, samples: Sequence[Sample], refuse: Callable[[Sample, str], object]

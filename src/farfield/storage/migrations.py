@@ -23,7 +23,7 @@ def listed_masks(folder: Path) -> dict[str, str]:
     """The digest of each mask that release 0.2 predicted into a folder, which it kept in a list of its own."""
     try:
         return dict(json.loads((folder / ".farfield-masks.json").read_bytes())["digests"])
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return {}
 
 

@@ -44,7 +44,7 @@ class Record(Stored):
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"]))
             raise InputError(f"{path} is damaged ({place}: {fault['msg']}): restore it from a copy.") from error
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{path} is damaged or not Farfield's: restore it from a copy.") from error
         raise NewerFormatError(f"{path} has a format version newer than this release: upgrade Farfield.")
 

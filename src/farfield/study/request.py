@@ -116,5 +116,5 @@ def _read_config(path: Path) -> dict[str, Any]:
         raise InputError(f"The settings file {path} does not exist: check the path given to --config.")
     try:
         return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML ({error}): write lines such as tafcal.tau = 0.3.") from error

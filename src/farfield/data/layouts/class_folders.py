@@ -10,7 +10,6 @@ from farfield.data.dataset import ONLY_DOMAIN, Dataset, Sample, splits_named
 from farfield.data.layouts.layout import Listing
 from farfield.data.layouts.patients import folders_of_one_patient
 from farfield.data.layouts.words import IMAGE_WORDS, UNLABELLED_WORDS, name_patients
-from farfield.formats.files import is_scan
 
 Folders = tuple[str, ...]
 AS_CLASSES = "--set data.as_classes=true makes them classes"
@@ -55,7 +54,6 @@ def read(listing: Listing) -> Dataset:
     for picture in pictures:
         folders = picture.folders
         unlabelled = picture.loose or depth not in (1, 2) or len(folders) < depth
-        unlabelled |= is_scan(picture.image) and depth == 1 and not labelled
         domain = folders[0] if folders and (depth != 1 or (unlabelled and not picture.loose)) else ONLY_DOMAIN
         sample = Sample(
             name="/".join(picture.image.parts[len(root.parts) :]),

@@ -30,7 +30,11 @@ def matches(listing: Listing) -> bool:
     under_one_folder = len({image.parts[len(root.parts)] for image in listing.images}) < 2
     if len(tables) == 1 and ((known and under_one_folder) or (listing.is_unsorted and listing.labelled)):
         return True
-    return known and not class_folders.read(replace(listing, labelled=False)).samples
+    # Beside a table, one level of folders with scans more likely names sites or patients than classes.
+    return known and all(
+        is_scan(each.images[0]) and each.domain == ONLY_DOMAIN
+        for each in class_folders.read(replace(listing, labelled=False)).samples
+    )
 
 
 def read(listing: Listing) -> Dataset:

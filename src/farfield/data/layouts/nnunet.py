@@ -45,7 +45,7 @@ def channels_beside(file: Path) -> dict[str, str]:
 def _card(file: Path) -> dict[str, Any]:
     try:
         card = json.loads(read_text(file))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is not JSON ({error}): correct it.") from error
     return card if isinstance(card, dict) else {}
 

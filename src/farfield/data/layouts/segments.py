@@ -55,7 +55,7 @@ def name_segments(dataset: Dataset, settings: DataSettings) -> None:
 
 def _segments(samples: list[Sample]) -> tuple[list[list[tuple[str, int]]], set[str]]:
     """Each sample's names, with their numbers, or 0 in a format that has none; and the folded names of no class."""
-    found, boxes, outlined, classified = [], dict[str, Path](), set(), set[tuple[str, bool]]()
+    found, boxes, outlined, classified = [], dict[str, Path](), set(), set[tuple[str, bool, bool]]()
     for file in {sample.mask for sample in samples if sample.mask}:
         if kind := annotations_in(file):
             kind.pictures(file)  # a fault of a file for many pictures is named once
@@ -66,7 +66,7 @@ def _segments(samples: list[Sample]) -> tuple[list[list[tuple[str, int]]], set[s
             with contextlib.suppress(InputError):  # reading in full will name it
                 shapes = kind.read(mask, sample.images[0]).shapes
                 segments += dict.fromkeys((shape.name, 0) for shape in shapes)
-                classified |= {(fold(shape.name), shape.classified) for shape in shapes}
+                classified |= {(fold(shape.name), shape.classified, shape.helper) for shape in shapes}
                 boxes |= {sample.domain: mask} if any(shape.box for shape in shapes) else {}
                 outlined |= {sample.domain for shape in shapes if not shape.box}
         elif mask:
@@ -89,15 +89,15 @@ def _refuse_misread_names(samples: list[Sample], found: list[list[tuple[str, int
             )
 
 
-def _classless(names: set[tuple[str, bool]]) -> set[str]:
-    """Of names, each with whether it is a classification, those that make no class.
+def _classless(names: set[tuple[str, bool, bool]]) -> set[str]:
+    """Of names, each with whether it is a classification and whether a helper's, those that make no class.
 
-    QuPath marks helpers such as `Region*` with a star. What objects are called counts only if none has a class,
-    and objects that have neither count only if there are no others.
+    What objects are called counts only if none has a class, and objects that have neither count only if there are
+    no others.
     """
-    plain = {(name, classified) for name, classified in names if not name.endswith("*") and name not in NO_CLASSES}
+    plain = {(name, classified) for name, classified, helper in names if not helper and name not in NO_CLASSES}
     classes, called = {name for name, classified in plain if classified}, {name for name, _ in plain}
-    return {name for name, _ in names} - (classes or called - {UNCLASSIFIED} or called)
+    return {name for name, *_ in names} - (classes or called - {UNCLASSIFIED} or called)
 
 
 def _values(pairs: set[tuple[str, int]], dataset: Dataset, settings: DataSettings) -> dict[str, int] | None:

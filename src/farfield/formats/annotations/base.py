@@ -26,6 +26,7 @@ class Shape(NamedTuple):
     draw: Callable[[Size], Patch]
     box: bool = False
     classified: bool = True  # otherwise `name` is only what the shape itself is called
+    helper: bool = False  # it only guided the annotator, as QuPath's `Region*` does
 
 
 class Drawing(NamedTuple):
@@ -116,7 +117,7 @@ def naming(path: Path, item: str = "") -> Iterator[None]:
 
 def text_of(path: Path) -> str:
     with naming(path):
-        return read_text(path) if path.stat().st_size else ""  # the decoder would log a complaint
+        return read_text(path)
 
 
 def json_of(path: Path) -> Any:

@@ -31,8 +31,8 @@ class GeoJson(Annotations):
                 with naming(path, item := f"feature {number}"):
                     if each["geometry"] and each["geometry"]["type"] not in WITHOUT_AREA:
                         properties, draw = each.get("properties") or {}, partial(_draw, each["geometry"])
-                        classified = bool(properties.get("classification"))
-                        shapes.append(Shape(_class(properties), item, draw, classified=classified))
+                        name, classified = _class(properties), bool(properties.get("classification"))
+                        shapes.append(Shape(name, item, draw, classified=classified, helper=name.endswith("*")))
                         areas.append(each["geometry"])
             base.refuse_shares(path, (shapely.get_coordinates(shape(area)) for area in areas))
             if features and not shapes:
