@@ -516,7 +516,9 @@ def test_corrections_are_kept_and_reach_adapt(trained, tmp_path, cli):
     again = cli("predict", model, site, "--out", site, "--format", "labelme")
     assert again.status == 2 and "0.json" in again.err and read_json(site / "0.json") == content
     options = {"method": "batch-norm", "device": "cpu", "settings": {"data.accept_drafts": True}}
-    assert farfield.adapt(model, site, out=tmp_path / "new", **options)["estimates"]["parent"]["n"] == 3
+    dump(site / "2.json", read_json(site / "2.json") | {"shapes": content["shapes"]})
+    done = farfield.adapt(model, site, out=tmp_path / "new", **options)
+    assert done["estimates"]["parent"]["n"] == 2 and "leave out 1 of the masks" in " ".join(done["verdict"])
 
 
 @pytest.mark.parametrize("trained", ["named"], indirect=True)

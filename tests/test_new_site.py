@@ -246,6 +246,32 @@ def test_from_check_through_a_few_labels_to_a_better_model(model, root, tmp_path
     assert after["accuracy"] > accuracy(model, site) + 0.1
 
 
+@pytest.mark.parametrize("parent", ["model", "frozen"])
+def test_labels_add_a_class_that_the_model_lacks(parent, tmp_path, request):
+    parent, site = farfield.load(request.getfixturevalue(parent)), write_site(tmp_path / "site", "a", 10)
+    for number in range(10):
+        save(site / f"yellow/{number}.png", random_for(number).normal([150, 150, 60], 8, (32, 32, 3)).astype(np.uint8))
+    files = sorted(site.rglob("*.png"))
+
+    def adapted(count=5, spelling=str, **options):
+        rows = [{"path": file, "label": spelling(file.parent.name) * (int(file.stem) < count)} for file in files]
+        return farfield.adapt(parent, write_rows(tmp_path / "to-label.csv", rows), out=tmp_path / "out", **options)
+
+    done, labelled = adapted(), [file for file in files if int(file.stem) < 5]
+    before = np.mean([each.label == Path(each.path).parent.name for each in parent.predict(labelled)])
+    assert done["scores"]["parent"] == pytest.approx(before) and before <= 0.8 and parent.classes == list(CLASSES)
+    new = farfield.load(done["model"])
+    assert new.classes == [*CLASSES, "yellow"] and "The parent lacked yellow" in " ".join(done["verdict"])
+    assert farfield.evaluate(new, site)["accuracy"] >= 0.9  # of the other pictures; without yellow it is 0.8 at most
+    for words, options in {
+        "takes 3 labels": {"count": 2},
+        "looks like 'green'": {"spelling": lambda name: name.replace("green", "greens")},
+        "learns from no label": {"method": "centre"},
+    }.items():
+        with pytest.raises(farfield.InputError, match=words):
+            adapted(**options)
+
+
 @pytest.mark.parametrize(("parent", "method"), [("model", "batch-norm+prototypes"), ("frozen", "prototypes")])
 def test_adapting_without_labels_gains(parent, method, root, tmp_path, request):
     parent = request.getfixturevalue(parent)

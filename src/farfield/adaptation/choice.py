@@ -79,10 +79,11 @@ def choose(parent: SiteModel, asked: str | None = None) -> Choice:
 
 
 def _too_few_labels(parent: SiteModel) -> str | None:
-    least = parent.task.least_labels
-    if len(parent.labelled) >= least and len(cross_validation.folds(parent.labelled)) > 1:
+    least, scoring = parent.task.least_labels, [each for each in parent.labelled if not each.sample.is_draft]
+    if len(scoring) >= least and len(cross_validation.folds(scoring)) > 1:
         return None
-    return f"A gain cannot be tested on fewer than {least} labelled samples, or on those of one patient"
+    samples = "labelled samples" if len(scoring) == len(parent.labelled) else "masks that a person drew or corrected"
+    return f"A gain cannot be tested on fewer than {least} {samples}, or on those of one patient"
 
 
 def _with_labels(parent: SiteModel, asked: str | None) -> Choice:

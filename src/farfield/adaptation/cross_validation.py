@@ -22,7 +22,7 @@ FINAL_SHARES = 3  # of the time that a fold gets, for training on all labels and
 
 @dataclass(frozen=True)
 class Scored:
-    """Each array has a row for each labelled sample, in the site's order."""
+    """Each array has a row for each labelled sample that is no draft, in the site's order."""
 
     metric: str
     results: np.ndarray
@@ -62,10 +62,12 @@ def score(model: SiteModel, method: str | None = None) -> Scored:
     """Of the model as it is, or of a `method` that learns from labels, by cross-validation."""
     labelled, task, found = model.labelled, model.task, dict[int, Outcome]()
     parts = folds(labelled) if method else [list(range(len(labelled)))]
+    parts = [part for part in parts if not all(labelled[index].sample.is_draft for index in part)]
     for place, left_out in progress(enumerate(parts), "Scoring on the labels", len(parts)):
         rest = replace(model, labelled=[entry for index, entry in enumerate(labelled) if index not in left_out])
         share = 1 / (len(parts) - place + FINAL_SHARES)
         predictor = methods.applied(method, rest.given(share)).predictor if method else model.predictor
         assessed = task.assess(predictor, [labelled[index] for index in left_out], thorough=False)
         found |= dict(zip(left_out, assessed, strict=True))
-    return Scored(model.metric, *task.arrays([found[index] for index in range(len(labelled))]))
+    scoring = [found[index] for index, entry in enumerate(labelled) if not entry.sample.is_draft]
+    return Scored(model.metric, *task.arrays(scoring))

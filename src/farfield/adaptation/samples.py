@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from farfield.adaptation.drafts import untouched, with_drafts_marked
 from farfield.adaptation.site import unlabelled
+from farfield.adaptation.to_label import changed_since_labelled
 from farfield.core.console import warn
 from farfield.core.errors import InputError, abridge, by_cause, by_note, raise_problems
 from farfield.core.names import fold, natural_order
 from farfield.core.random import stream
 from farfield.data.cache import CachedSample, read_all
 from farfield.data.dataset import Sample
-from farfield.formats.annotations import annotations_in
-from farfield.storage.files import file_digest, read_ledger
+from farfield.data.layouts.columns import DIGEST
 from farfield.tasks import Task
 
 
@@ -24,6 +25,13 @@ def usable_samples(given: Sequence[Sample], task: Task, path: Path, accept_draft
     ]
     if path.is_dir() and not accept_drafts:  # whoever names a draft in a manifest has accepted it
         samples = _without_drafts(samples)
+    if changed := changed_since_labelled(samples, path):
+        warn(
+            f"{len(changed)} files have changed since they were labelled, so they count as unlabelled: "
+            f"{abridge(natural_order(each.name for each in changed), 3)}. "
+            f"If they show the same as before, empty their cells under '{DIGEST}'."
+        )
+        samples = [unlabelled(each) if each in changed else each for each in samples]
     labels, known = natural_order(name for each in samples for name in each.label_names), set(map(fold, task.classes))
     unknown = [label for label in labels if fold(label) not in known]
     if unknown and unknown == labels and path.is_dir():
@@ -32,7 +40,8 @@ def usable_samples(given: Sequence[Sample], task: Task, path: Path, accept_draft
     elif unknown:
         raise InputError(
             f"{path} has the labels {abridge(unknown)}, and the model knows only {abridge(task.classes, 12)}: "
-            "correct them or leave them empty. A new class needs `farfield train --weights MODEL`."
+            "correct them or leave them empty."
+            + (" To add a class, name it in a table beside some of the model's own." if task.single_label else "")
         )
     others = [each for each in samples if not each.is_labelled]
     chosen = stream("site").permutation(len(others))[: task.site_samples]
@@ -41,21 +50,10 @@ def usable_samples(given: Sequence[Sample], task: Task, path: Path, accept_draft
 
 def _without_drafts(samples: list[Sample]) -> list[Sample]:
     """Take away the masks that are still as `predict` wrote them, which would teach a model its own mistakes."""
-    files = {each.mask for each in samples if each.mask}
-    ledgers = {folder: read_ledger(folder) for folder in {file.parent for file in files}}
-    written = {file: ledgers[file.parent].get(file.name) for file in files}
-    unchanged = {file for file, digests in written.items() if digests and file_digest(file) in digests}
-
-    def is_draft(sample: Sample) -> bool:
-        if not sample.mask or sample.mask in unchanged:
-            return bool(sample.mask)
-        kind = annotations_in(sample.mask)
-        return bool(kind and kind.is_draft(sample.mask, sample.images[0]))
-
-    if drafts := dict.fromkeys(filter(is_draft, samples)):
+    if drafts := untouched(samples):
         warn(
             f"{len(drafts)} of the masks are drafts that nobody has changed, so their images count as unlabelled: "
-            f"{abridge([each.name for each in drafts], 3)}. "
+            f"{abridge(natural_order(each.name for each in drafts), 3)}. "
             "If you checked them all and they are right, add --set data.accept_drafts=true."
         )
     return [unlabelled(each) if each in drafts else each for each in samples]
@@ -67,16 +65,20 @@ def read_samples(samples: Sequence[Sample], task: Task, problems: list[str], ski
     usable, problems = [], [*problems, *unreadable]
     for entry in entries:
         try:
-            task.preprocessing.zoom(entry.info, entry.sample.name)
-            if entry.sample.mask and max(task.classes_in(entry), default=0) >= len(task.classes):
-                raise InputError(f"{entry.sample.mask} holds values that the model lacks: use {abridge(task.classes)}.")
+            refuse_unfit(entry, task)
             usable.append(entry)
         except InputError as error:
             problems.append(str(error))
     raise_or_skip(problems, len(usable), skip_bad)
     for message in by_note((entry.sample.name, note) for entry in usable for note in entry.info.notes):
         warn(message)
-    return usable
+    return with_drafts_marked(usable, task)
+
+
+def refuse_unfit(entry: CachedSample, task: Task) -> None:
+    task.preprocessing.zoom(entry.info, entry.sample.name)
+    if entry.sample.mask and max(task.classes_in(entry), default=0) >= len(task.classes):
+        raise InputError(f"{entry.sample.mask} holds values that the model lacks: use {abridge(task.classes)}.")
 
 
 def raise_or_skip(problems: list[str], usable: int, skip_bad: bool) -> None:

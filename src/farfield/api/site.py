@@ -12,6 +12,7 @@ from farfield.adaptation import methods, to_label
 from farfield.adaptation.adapted_model import adapted_model, review_in_words
 from farfield.adaptation.choice import Choice, choose, refuse_request
 from farfield.adaptation.findings import Findings, kept_of, shares_by_class
+from farfield.adaptation.new_classes import new_classes, with_classes
 from farfield.adaptation.samples import raise_or_skip, read_samples, usable_samples
 from farfield.adaptation.site import SiteModel
 from farfield.api.models import match_modalities, opened, settings_for
@@ -138,6 +139,9 @@ def adapt(
         raise InputError(f"{model} does {card.task}, but {data} is for {new.task}: give data of the model's kind.")
     if len(new.domains) > 1:
         warn(f"{data} holds {abridge(new.domains)}, which count as one site: adapt to each alone if they differ.")
+    if added := new_classes(new, task, Path(data)):
+        model = with_classes(model, added)
+        task = model.task
     usable = usable_samples(new.samples, task, Path(data), chosen.accept_drafts)
     entries = read_samples(usable, task, new.problems, chosen.skip_bad)
     sources = []
@@ -149,10 +153,16 @@ def adapt(
         sources = read_samples(own, task, old.problems, chosen.skip_bad)
     labelled = [each for each in entries if each.sample.is_labelled]
     site = SiteModel.of(model, entries, labelled, sources, deadline)
+    if added and methods.LABELS not in methods.needs_of(method := method or str(methods.for_labels(site))):
+        raise InputError(f"--method {method} learns from no label, so it cannot add {abridge(added)}: leave it out.")
     refuse_request(site, method)
 
     with locked(out):
         choice = choose(site, method)
+        if added:
+            choice.reasons.append(f"The parent lacked {abridge(added)}, which the new model has learned as well.")
+        if choice.scores and (drafts := sum(each.sample.is_draft for each in site.labelled)):
+            choice.reasons.append(f"The scores leave out {drafts} of the masks, which are still as a model drew them.")
         if len(site.labelled) < len(labelled):
             choice.reasons.append(f"The --minutes allowed for {len(site.labelled):,} of the {len(labelled):,} labels.")
         adapted = adapted_model(choice, model)

@@ -54,6 +54,7 @@ class Sample:
     patient: str = field(default="", repr=False)  # a hash of DICOM's identifier: never store or show it
     labels: Labels | None = None  # in place of one `label`
     value: float | None = None  # likewise
+    is_draft: bool = field(default=False, compare=False, repr=False)  # a model drew its mask, so it may only teach
 
     @property
     def files(self) -> list[Path]:

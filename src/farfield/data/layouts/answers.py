@@ -12,7 +12,7 @@ from farfield.core.settings import DataSettings, TaskName
 from farfield.data.dataset import Labels
 from farfield.data.layouts import labels
 from farfield.data.layouts.cells import Row, Table
-from farfield.data.layouts.columns import ASKED, Columns
+from farfield.data.layouts.columns import ASKED, DIGEST, Columns
 from farfield.data.layouts.values import value_reader
 
 CHOOSE_BLANKS = (
@@ -56,7 +56,7 @@ def one_hot_columns(records: Sequence[Row], names: Sequence[str]) -> list[str]:
 
 def _is_for_labelling(table: Table) -> bool:
     """Whether `check` or `serve` wrote it, for a person to fill in some of its rows."""
-    return fold(table.file.name).startswith("to-label") or ASKED in table.header
+    return fold(table.file.name).startswith("to-label") or not {DIGEST, ASKED}.isdisjoint(table.header)
 
 
 def _are_slips(count: int, among: int) -> bool:

@@ -17,7 +17,9 @@ PLAIN_NAMES = {
 MEANINGS = {"group": "patient", "domain": "site"}
 SURELY_PATIENTS = re.compile(rf"(patient|subject|participant){ID}?")
 READER = re.compile(rf"(reader|rater|rad|radiologist|pathologist|annotator|observer|grader|labell?er){ID}?")
-ASKED = "asked"  # in our own to-label.csv: the turn at which a row was labelled or, if it has no label, skipped
+# What the labelling page notes beside each label in to-label.csv.
+DIGEST, AT_RANDOM, LABELLER, TIME = NOTED = ("file_digest", "drawn_at_random", "labeller", "labelled_at")
+ASKED = "asked"  # in their place, release 0.3 noted the turn at which a row was labelled or skipped
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def assign_columns(file: Path, header: list[str], settings: DataSettings, defaul
         del roles["mask" if settings.label else "label"]
 
     reader = next((name for name in names if READER.fullmatch(squeeze(name)) and name not in used), "")
-    if unused := [name for name in names if name not in (*used, reader, ASKED)]:
+    if unused := [name for name in names if name not in (*used, reader, *NOTED, ASKED)]:
         hint = "" if "group" in roles else " If one names the patient, --set data.group=COLUMN."
         notices.append(f"{file}: the columns {abridge(unused, 12)} are not used.{hint}")
     return Columns(images, roles, notices, flags, reader, unused)
