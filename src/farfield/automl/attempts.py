@@ -1,6 +1,5 @@
 """A candidate at one effort, as trials: one for each fold, and one on all sites."""
 
-import copy
 import functools
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -47,9 +46,9 @@ class Attempt:
 
     def _trial(self, fold: Fold, data: Data) -> Trial:
         """Validation within the sites says little of the next, and so does their mix of classes."""
-        candidate, pool, planner = self.candidate, self.pool, copy.copy(self.pool.planner)
+        candidate, pool = self.candidate, self.pool
         recipe = {"train.select": "last", "train.metric": pool.metric, "train.class_weights": "balanced"}
-        planner.request = replace(planner.request, preset=candidate.preset, recipe=recipe | candidate.settings)
+        planner = pool.planner.with_recipe(candidate.preset, recipe | candidate.settings)
         efforts = {name: str(value) for name, value in self.effort if value}
         lengths = {"train.steps": self.effort.steps, f"{candidate.method}.steps": self.effort.fit_steps}
         length = {key: steps for key, steps in lengths.items() if steps}

@@ -1,27 +1,29 @@
-"""Which trials a study is made of: variants × held-out sets × seeds, each with its settings resolved once."""
+"""Which trials a study is made of: variants × held-out sets × seeds, each with its own settings."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from farfield.core.assignments import data_settings
 from farfield.core.console import warn
 from farfield.core.errors import InputError, abridge
 from farfield.core.names import match_name, squeeze
+from farfield.core.settings import Settings
 from farfield.data.audit import fingerprints
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset, sites_in_words
 from farfield.data.entries import Data, read_data
 from farfield.data.layouts import read_dataset
 from farfield.data.splits import source_samples
-from farfield.methods.registry import Combination
+from farfield.methods.registry import Combination, combine
 from farfield.models.frozen import builder_digest
 from farfield.models.weights import weights_file
 from farfield.storage.files import file_digest
 from farfield.storage.outputs import Guard
 from farfield.study.records import RUN_FILE, SHIFT, STUDY_FILE, Provenance, RunRecord, RunSpec, StudyRecord
-from farfield.study.request import Names, Request, overlay, split_names
+from farfield.study.request import Names, Request, split_names
 from farfield.study.resolution import Hardware, Resolved, resolve
 from farfield.study.trial import Trial
 from farfield.tasks import task_named
@@ -140,12 +142,24 @@ class Planner:
         self.data_settings = data_settings(request.given)
         self.dataset = read_dataset(self.path, self.data_settings)
         self.task = task_named(self.dataset.task)
-        self.request = replace(request, task_defaults=self.task.default_settings(self.dataset))
+        self.task_defaults = self.task.default_settings(self.dataset)
         self.chosen_sources = find_domains(request.sources, self.dataset)
 
+    def with_recipe(self, preset: str, recipe: Mapping[str, Any]) -> Self:
+        """A planner on the same data, with this preset and these settings under what the user gave."""
+        planner = copy.copy(self)
+        planner.request = replace(self.request, preset=preset, recipe=dict(recipe))
+        return planner
+
+    def settings_for(self, method: str, sources: Sequence[CachedSample] = ()) -> Settings:
+        """The settings that a run of this method would have. Segmentation plans some of them from the `sources`."""
+        return self._resolve_run(Variant(combine(method)), self.stored, sources).settings()
+
     def resolve(self, combinations: Sequence[Combination]) -> Resolved:
+        """The settings that the runs of these methods share, before any row or plan changes them."""
         methods = [method for combination in combinations for method in combination.methods]
-        return resolve(self.request, self.task.family, methods, self.hardware, self.stored)
+        family, defaults = self.task.family, self.task_defaults
+        return resolve(self.request, family, methods, self.hardware, self.stored, task_defaults=defaults)
 
     def guard(self, combinations: Sequence[Combination] = ()) -> Guard:
         """Over all that the trials will read."""
@@ -173,20 +187,29 @@ class Planner:
         return Provenance(settings=resolved, data=fingerprints(data.entries), files=files)
 
     def trial(self, variant: Variant, spec: RunSpec, folder: Path, data: Data, shared: Provenance) -> Trial:
-        own, asked = variant.combination.sections, overlay(self.request.given, variant.settings)
-        given = {key: value for key, value in asked.items() if key.partition(".")[0] in own}
-        request = replace(self.request, given=given)
-        begun = stored_settings(folder)
-        stored = begun or shared.settings
-        resolved = resolve(request, self.task.family, variant.combination.methods, self.hardware, stored)
-        if not begun and (plan := self._plan(resolved, source_samples(data.entries, spec.sources))):
-            resolved = resolve(request, self.task.family, variant.combination.methods, self.hardware, stored, plan)
+        own, begun = variant.combination.sections, stored_settings(folder)
+        sources = [] if begun else source_samples(data.entries, spec.sources)  # a run keeps the plan that it began with
+        resolved = self._resolve_run(variant, begun or self.stored, sources)
         files = {name: digest for name, digest in shared.files.items() if name in {*own, WEIGHTS_FILE, OWN_NETWORK}}
         provenance = Provenance(settings=resolved, data=shared.data, files=files)
         record = RunRecord(spec=spec, provenance=provenance, skipped=data.skipped)
         trial = Trial(record, variant.combination, data, folder, folder / "model", self.request.builder)
         trial.refuse_other_work()
         return trial
+
+    def _resolve_run(self, variant: Variant, stored: Resolved | None, sources: Sequence[CachedSample]) -> Resolved:
+        def own(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: each for key, each in values.items() if key.partition(".")[0] in variant.combination.sections}
+
+        def with_plan(plan: Mapping[str, Any]) -> Resolved:
+            request, methods = replace(self.request, given=own(self.request.given)), variant.combination.methods
+            layers = {"task_defaults": self.task_defaults, "plan": plan, "row": own(variant.settings)}
+            return resolve(request, self.task.family, methods, self.hardware, stored, **layers)
+
+        # The plan follows from the other settings: whether one is wanted, and what it must leave as it is.
+        unplanned = with_plan({})
+        plan = self._plan(unplanned, sources) if sources else {}
+        return with_plan(plan) if plan else unplanned
 
     def _plan(self, resolved: Resolved, sources: Sequence[CachedSample]) -> dict[str, Any]:
         asked = [*resolved.recipe, *resolved.given, *(["augment.flip"] if resolved.flips_any_masks else [])]

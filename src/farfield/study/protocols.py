@@ -12,10 +12,11 @@ from farfield.core.search import Choice, LogUniform, SearchRange
 from farfield.core.settings import SECTIONS, Settings, TaskName
 from farfield.data.dataset import Dataset
 from farfield.storage.records import Stored
+from farfield.study.layers import layer, merge, values_of
 from farfield.study.planner import Fold
 from farfield.study.recipes import PublicDataset, PublishedScores, changed_settings
 from farfield.study.records import Protocol, Published
-from farfield.study.request import Request, overlay
+from farfield.study.request import Request
 from farfield.study.resolution import Resolved, packaged_table, packaged_tables
 
 BATCH = "train.batch_size"
@@ -62,9 +63,10 @@ class ProtocolPreset(Protocol):
         if task != self.task:
             raise InputError(f"{self.name}'s protocol is for {self.task}: leave out --protocol.")
         preset = asked.preset or self.preset
-        wanted, there = overlay(self.values(folds), self._overridden(asked)), self._preset(preset)
-        layer = {key: value for key, value in wanted.items() if there.get(key) != value}
-        return replace(asked, preset=preset, recipe=layer)
+        wanted = merge(layer("the protocol", self.values(folds)), layer("the preset", self._overridden(asked)))
+        there = self._preset(preset)
+        recipe = {key: value for key, value in values_of(wanted).items() if there.get(key) != value}
+        return replace(asked, preset=preset, recipe=recipe)
 
     def for_sources(self, request: Request, sources: int) -> tuple[dict[str, Any], dict[str, SearchRange]]:
         """The settings of a run with so many sources, and its search ranges."""

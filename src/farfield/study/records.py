@@ -96,9 +96,9 @@ class Provenance(Stored):
     files: dict[str, str]  # a fingerprint of each of the user's method files, of a weights file and of an own network
 
     def refuse_changes(self, now: Self, folder: Path) -> None:
-        before, after = self.settings.values, now.settings.values
+        before, after, origins = self.settings.values, now.settings.values, now.settings.origins
         changes = [
-            f"{key} was {before[key]} and is now {after[key]}"
+            f"{key} was {before[key]} and is now {after[key]} (from {origins[key]})"
             for key in before
             if key in after and before[key] != after[key] and not key.startswith("run.")
         ]

@@ -13,6 +13,7 @@ from farfield.formats.files import read_text
 from farfield.models.architecture import OWN_BACKBONE
 from farfield.models.backbones import Builder
 from farfield.storage.files import PathLike
+from farfield.study.layers import Layer, Setting, layer, merge, origins_of, values_of
 
 Names = str | Sequence[str]
 SHORTHANDS = {
@@ -62,24 +63,21 @@ class Request:
     device: str = "auto"
     builder: Builder | None = None
     recipe: dict[str, Any] = field(default_factory=dict)  # lies between the preset and `given`
-    task_defaults: dict[str, Any] = field(default_factory=dict)  # over the recipe
     config: Path | None = None
     overwrite: bool = False
+    origins: dict[str, str] = field(default_factory=dict)  # the flag that gave each of `given`
 
     @classmethod
     def of(cls, options: Options) -> Self:
         for name in options.keys() - Options.__annotations__.keys():
             raise unknown("option", name, Options.__annotations__)
         config = options.get("config")
-        given = flatten(_read_config(Path(config))) if config else {}
-        config_preset = given.pop("preset", None)
-        values: dict[str, Any] = dict(options)
-        flags = {key: values[name] for name, key in SHORTHANDS.items() if values.get(name) is not None}
-        flags = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in flags.items()}
-        if options.get("network"):
-            flags["model.backbone"] = OWN_BACKBONE
-        for layer in (flatten(options.get("settings") or {}), flags):
-            given = overlay(given, layer)
+        from_file = _read_config(Path(config)) if config else {}
+        config_preset = from_file.pop("preset", None)
+        merged = merge(
+            layer("--config", from_file), layer("--set", flatten(options.get("settings") or {})), _flags(options)
+        )
+        given = values_of(merged)
         if given.get("train.epochs") and given.get("train.steps"):
             raise InputError("Both epochs and steps are set: give one of --epochs and --steps.")
         preset = options.get("preset") or config_preset
@@ -91,19 +89,23 @@ class Request:
             builder=options.get("network"),
             config=Path(config) if config else None,
             overwrite=bool(options.get("overwrite")),
+            origins=origins_of(merged),
         )
 
+    def given_layer(self) -> Layer:
+        return {key: Setting(value, self.origins.get(key, "--set")) for key, value in self.given.items()}
 
-def overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """`over` wins, and also takes away what only made sense beside the value that it replaces."""
-    values = dict(base)
-    if over.get("train.epochs"):
-        values.pop("train.steps", None)
-    if over.get("train.steps"):
-        values.pop("train.epochs", None)
-    if "model.backbone" in base and over.get("model.backbone", base["model.backbone"]) != base["model.backbone"]:
-        values.pop("model.weights", None)
-    return values | dict(over)
+
+def _flags(options: Mapping[str, Any]) -> Layer:
+    """The settings that have an option of their own."""
+    flags = {}
+    for name, key in SHORTHANDS.items():
+        if (value := options.get(name)) is not None:
+            plain = os.fspath(value) if isinstance(value, os.PathLike) else value
+            flags[key] = Setting(plain, f"--{name.replace('_', '-')}")
+    if options.get("network"):
+        flags["model.backbone"] = Setting(OWN_BACKBONE, "the network argument")
+    return flags
 
 
 def split_names(names: Names | None) -> tuple[str, ...]:
@@ -115,6 +117,8 @@ def _read_config(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"The settings file {path} does not exist: check the path given to --config.")
     try:
-        return tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        return flatten(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML ({error}): write lines such as tafcal.tau = 0.3.") from error
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be settings: write lines such as tafcal.tau = 0.3.") from None

@@ -1,25 +1,31 @@
-"""From defaults, a preset and a request to the full settings of a run."""
+"""From a request to the full settings of a run, with the origin of each."""
 
 import json
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import Any, Protocol, Self
 
 from farfield.core.assignments import assignment, by_section, flatten, setting_names, validated
 from farfield.core.errors import InputError, unknown
-from farfield.core.settings import SECTIONS, Settings, TaskName
+from farfield.core.settings import SECTIONS, Section, Settings, TaskName
 from farfield.methods import registry
 from farfield.methods.base import Method
 from farfield.models.weights import resolve_weights
 from farfield.storage.records import Stored
-from farfield.study.request import Request, overlay
+from farfield.study.layers import Layer, Setting, layer, merge, origins_of, values_of
+from farfield.study.request import Request
 
 # timm's "a1" weights hardly move at the papers' SGD rates.
 FOR_A1_WEIGHTS = {"optimizer.name": "adamw", "optimizer.lr": 5e-4, "optimizer.head_lr_factor": 1}
 
-# A stored `auto` value holds only while the settings that it was derived from stay.
-DERIVED_FROM = {"model.size": "train.precision", "model.frozen": "train.precision", "model.backbone": "model.weights"}
+# A stored value holds only as long as the settings that it may have been derived from stay as they were.
+DERIVED_FROM = {
+    "model.weights": {"model.backbone"},
+    "train.epochs": {"train.steps"},
+    "train.precision": {"model.size", "model.frozen"},
+} | {key: {"model.backbone", "model.weights"} for key in FOR_A1_WEIGHTS}
+DEFAULT = "the default"
 
 
 class Hardware(Protocol):
@@ -41,6 +47,7 @@ class Resolved(Stored):
     recipe: dict[str, Any] = {}
     given: dict[str, Any]
     values: dict[str, Any]
+    origins: dict[str, str] = {}  # where each value came from; releases before 0.4 did not note it
     plan: dict[str, Any] = {}  # those of the values that were drawn from a run's sources
     flips_any_masks: bool = False  # even where classes keep to their sides, so that a benchmark's rows stay paired
 
@@ -58,18 +65,25 @@ class Resolved(Stored):
         sections = by_section(self.values)
         return Settings(**{name: sections.pop(name) for name in SECTIONS}, methods=sections)
 
-    def laid_over(self, today: dict[str, Any], given: dict[str, Any], plan: dict[str, Any]) -> dict[str, Any]:
-        """Today's defaults, with these values in place of all that were neither given then nor planned now."""
-        # A setting that is newer than this work keeps its field's default, which computes what was computed then.
-        ran = by_section(self.values)
-        today = {key: value for key, value in today.items() if key in self.values or key.partition(".")[0] not in ran}
-        kept = {key: value for key, value in self.values.items() if key not in self.given | plan}
-        wanted = today | kept | given
-        outdated = [key for origin, key in DERIVED_FROM.items() if wanted.get(origin) != self.values.get(origin)]
-        return today | {key: value for key, value in kept.items() if key not in outdated and not key.startswith("run.")}
+    def as_layer(self, given: Mapping[str, Any], plan: Mapping[str, Any]) -> Layer:
+        """Those of the stored values that still hold when a later call has this request and plan."""
+        later = _as_stored({**plan, **given})
+        changed = {key for key, value in later.items() if value not in (self.values.get(key), self.given.get(key))}
+        lapsed = {key for key, causes in DERIVED_FROM.items() if causes & changed}
+        lapsed |= changed | plan.keys() | (self.given.keys() - given.keys())
+        return {
+            key: Setting(value, self.origins.get(key, "an earlier release"))
+            for key, value in self.values.items()
+            if key not in lapsed and not key.startswith("run.")
+        }
+
+    def predates(self, key: str) -> bool:
+        """Whether the setting was added to its section after this work was stored."""
+        return key not in self.values and key.partition(".")[0] in by_section(self.values)
 
     def joined(self, other: Self) -> Self:
-        return other.model_copy(update={"given": self.given | other.given, "values": self.values | other.values})
+        both = {name: getattr(self, name) | getattr(other, name) for name in ("given", "values", "origins")}
+        return other.model_copy(update=both)
 
 
 def packaged_tables(folder: str) -> dict[str, dict[str, Any]]:
@@ -90,54 +104,87 @@ def resolve(
     methods: Iterable[type[Method]],
     hardware: Hardware,
     stored: Resolved | None = None,
-    plan: dict[str, Any] | None = None,
+    *,
+    task_defaults: Mapping[str, Any] | None = None,
+    plan: Mapping[str, Any] | None = None,
+    row: Mapping[str, Any] | None = None,
 ) -> Resolved:
-    """Where `stored` was resolved from the same preset, its values stand in for today's defaults.
+    """Merge all that has a say in a run's settings, check the result, and fill in what was left to `auto`.
 
-    A new `plan` lies over both the preset and the stored values.
+    Later wins: each setting's default, the preset, the `plan` that was drawn from the sources, the recipe, the
+    `task_defaults`, the work that is `stored` in the folder, what the user gave, and the `row` of a benchmark.
     """
+    if stored and request.preset not in (stored.asked_preset, stored.preset):
+        stored = None
+    preset = stored.preset if stored else request.preset or ("quick" if hardware.kind == "cpu" else "standard")
+    asked, plan = merge(request.given_layer(), layer("the run's row", row or {})), dict(plan or {})
+    kinds = _sections(methods, asked)
+
+    usual = merge(
+        layer(f"the preset {preset}", _preset_values(preset, task)),
+        layer("the plan", plan),
+        layer("the recipe", request.recipe),
+        layer("the task", task_defaults or {}),
+    )
+    if stored:
+        # A setting that is newer than the work keeps its default, which computes what was computed then.
+        known = {key: setting for key, setting in usual.items() if key in plan or not stored.predates(key)}
+        usual = merge(known, stored.as_layer(values_of(asked), plan))
+    weights = _weights(merge(usual, asked))
+    is_new = not stored or stored.values["model.weights"] != weights.value
+    by_sgd = values_of(usual).get("optimizer.name") == "sgd" and request.given.keys().isdisjoint(FOR_A1_WEIGHTS)
+    for_weights = layer("the weights", FOR_A1_WEIGHTS if is_new and by_sgd and ".a1_in1k" in weights.value else {})
+
+    settings = _completed(merge(usual, for_weights, asked) | {"model.weights": weights}, kinds, hardware)
+    return Resolved(
+        preset=preset,
+        asked_preset=request.preset,
+        recipe=request.recipe,
+        given=_as_stored(values_of(asked)),
+        values=values_of(settings),
+        origins=origins_of(settings),
+        plan=plan or (stored.plan if stored else {}),
+        flips_any_masks=bool(stored and stored.flips_any_masks),
+    )
+
+
+def _sections(methods: Iterable[type[Method]], asked: Iterable[str]) -> dict[str, type[Section]]:
+    """The sections that the run has, and those of any other method for which a setting is given."""
     kinds = SECTIONS | {method.name: method.Settings for method in methods}
-    for key in request.given:
+    for key in asked:
         section = key.partition(".")[0]
         if section not in kinds and section in registry.known_names():
             kinds[section] = registry.find(section).Settings
         if section not in kinds or "." not in key:
             raise unknown("setting", key, setting_names(kinds))
+    return kinds
 
-    if stored and request.preset not in (stored.asked_preset, stored.preset):
-        stored = None
-    usual = "quick" if hardware.kind == "cpu" else "standard"
-    preset = stored.preset if stored else request.preset or usual
-    fresh = plan or {}
-    plan = fresh or (stored.plan if stored else {})
-    base = overlay(_preset_values(preset, task) | plan, request.recipe | request.task_defaults)
-    values = overlay(stored.laid_over(base, request.given, fresh) if stored else base, request.given)
 
-    values["model.weights"] = resolve_weights(str(values["model.backbone"]), str(values.get("model.weights") or "auto"))
-    chose_optimizer = not request.given.keys().isdisjoint(FOR_A1_WEIGHTS)
-    if ".a1_in1k" in values["model.weights"] and values.get("optimizer.name") == "sgd" and not chose_optimizer:
-        values |= FOR_A1_WEIGHTS
-    if values.get("train.steps"):
-        values["train.epochs"] = None
+def _weights(merged: Layer) -> Setting:
+    """The full name of the weights."""
+    named = merged.get("model.weights", Setting("auto", "the backbone"))
+    return named._replace(value=resolve_weights(str(merged["model.backbone"].value), str(named.value or "auto")))
 
-    sections = by_section(values)
-    checked = {
-        name: validated(kind, name, sections.get(name, {})).model_dump(mode="json") for name, kind in kinds.items()
-    }
-    if checked["train"]["precision"] == "auto":
+
+def _completed(merged: Layer, kinds: Mapping[str, type[Section]], hardware: Hardware) -> Layer:
+    """Every setting of these sections, checked, with one length and a precision."""
+    sections, origins = by_section(values_of(merged)), origins_of(merged)
+    checked = {name: validated(kind, name, sections[name]).model_dump(mode="json") for name, kind in kinds.items()}
+    settings = {key: Setting(value, origins.get(key, DEFAULT)) for key, value in flatten(checked).items()}
+    train, model = checked["train"], checked["model"]
+    if train["steps"]:
+        settings["train.epochs"] = Setting(None, settings["train.steps"].origin)
+    elif not train["epochs"]:
+        raise InputError("Neither train.epochs nor train.steps is set: give one of --epochs and --steps.")
+    if train["precision"] == "auto":
         # A frozen backbone's features are computed once, in the precision in which the model will predict.
-        model = checked["model"]
-        checked["train"]["precision"] = "float32" if model["frozen"] else hardware.best_precision(model["size"])
-    given = json.loads(json.dumps(request.given, default=str))
-    return Resolved(
-        preset=preset,
-        asked_preset=request.preset,
-        recipe=request.recipe,
-        given=given,
-        values=flatten(checked),
-        plan=plan,
-        flips_any_masks=bool(stored and stored.flips_any_masks),
-    )
+        best = "float32" if model["frozen"] else hardware.best_precision(model["size"])
+        settings["train.precision"] = Setting(best, "the hardware")
+    return settings
+
+
+def _as_stored(values: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(values, default=str)))
 
 
 def _preset_values(name: str, task: TaskName) -> dict[str, Any]:
