@@ -1,11 +1,14 @@
 import os
+import re
+import shutil
 import signal
 from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
-from made_up import TINY, TINY_UNET, write_masked_pictures, write_pictures, write_wmh
+from made_up import TINY, TINY_UNET, with_settings, write_masked_pictures, write_pictures, write_wmh
+from playwright.sync_api import sync_playwright
 
 import farfield
 from farfield.cli.main import main
@@ -51,6 +54,35 @@ def scan_segmenter(scans, tmp_path_factory):
     return farfield.train(
         scans, out=tmp_path_factory.mktemp("segmenter"), target="Utrecht", **TINY_UNET | {"steps": 60}
     )
+
+
+@pytest.fixture(scope="session")
+def flair_segmenter(scans, tmp_path_factory):
+    options = with_settings(TINY_UNET, {"data.modalities": ["FLAIR"]}) | {"steps": 30}
+    return farfield.load(farfield.train(scans, out=tmp_path_factory.mktemp("flair"), **options))
+
+
+@pytest.fixture(scope="session")
+def picture_segmenter(masked_pictures, tmp_path_factory):
+    out = tmp_path_factory.mktemp("segmenter")
+    return farfield.load(farfield.train(masked_pictures, out=out, **TINY_UNET | {"steps": 40}))
+
+
+@pytest.fixture(scope="module")  # no longer, as Playwright keeps an event loop running in the tests' thread
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """A narrow window, in which no script may fail and nothing may come from elsewhere."""
+    page, faults = browser.new_page(viewport={"width": 360, "height": 800}), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("request", lambda sent: re.match(r"(blob:)?http://127\.0\.0\.1:|data:", sent.url) or faults.append(sent))
+    yield page
+    page.close()
+    assert not faults
 
 
 @pytest.fixture

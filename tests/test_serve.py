@@ -1,15 +1,17 @@
 """The service answers as `predict` does, and is safe as it starts."""
 
 import base64
+import contextlib
 import gzip
+import itertools
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,14 +20,19 @@ import nibabel as nib
 import numpy as np
 import pytest
 import tifffile
-from made_up import TINY_UNET, pixels, read_rows, save, with_settings
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+from made_up import pixels, read_rows, save, save_scan, scan
 from prometheus_client.parser import text_string_to_metric_families
-from serving import post, served
+from serving import held, post, served
 from test_formats import ct, save_series
 from test_formats import save as save_itk
 
 import farfield
-from farfield.server import gate
+from farfield.server import gate, receiving, worker
+
+PART = b'--x\r\nContent-Disposition: form-data; name="files"; filename="a.png"\r\n\r\n'
+MULTIPART = {"content-type": "multipart/form-data; boundary=x"}
 
 
 @pytest.fixture(scope="module")
@@ -40,11 +47,9 @@ def client(model):
 
 
 @pytest.fixture(scope="module")
-def one_modality(scans, tmp_path_factory):
-    options = with_settings(TINY_UNET, {"data.modalities": ["FLAIR"]}) | {"steps": 30}
-    model = farfield.load(farfield.train(scans, out=tmp_path_factory.mktemp("flair"), **options))
-    with served(model) as client:
-        yield model, client
+def one_modality(flair_segmenter):
+    with served(flair_segmenter) as client:
+        yield flair_segmenter, client
 
 
 def metric(client, name, **labels):
@@ -54,17 +59,25 @@ def metric(client, name, **labels):
     return sum(each.value for each in samples if each.name == name and each.labels == labels)
 
 
-def held(model, monkeypatch):
-    """Events: the model has begun a batch; it may go on."""
-    began, free, run = threading.Event(), threading.Event(), model.run
+@contextlib.contextmanager
+def sending(port, body, length=None):
+    """A request whose client may hang up, or send no more."""
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        head = f"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n"
+        connection.sendall(head.encode())
+        connection.sendall(b"Content-Type: multipart/form-data; boundary=x\r\n\r\n" + body)
+        yield connection
 
-    def waiting(*arguments):
-        began.set()
-        free.wait(60)
-        return run(*arguments)
 
-    monkeypatch.setattr(model, "run", waiting)
-    return began, free
+def multipart(*contents):
+    return b"".join(PART + content + b"\r\n" for content in contents) + b"--x--\r\n"
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_many_clients_get_predicts_answers_in_shared_batches(model, pictures, tmp_path, monkeypatch, capfd):
@@ -103,7 +116,7 @@ def test_an_unforeseen_fault_fails_only_its_file_and_logs_no_name(client, model,
     def reply(sample, prediction):
         return model.task.output.row(prediction) | {"path": {"good.png": "good.png"}[sample.name]}
 
-    monkeypatch.setattr(model.task, "reply", reply)
+    monkeypatch.setattr(type(model.task.output), "reply", staticmethod(reply))
     content = (pictures / "a/cat/0.png").read_bytes()
     response = post(client, ("secret.png", content), ("good.png", content))
     assert response.status_code == 500 and ["label" in item for item in response.json()] == [False, True]
@@ -127,7 +140,35 @@ def test_a_scan_of_any_format_is_one_item(name, one_modality, tmp_path):
     save_series(tmp_path, ct()) if name == "series" else save_itk(tmp_path / name, ct())
     (expected,) = model.predict(tmp_path)
     (item,) = post(client, *tmp_path.iterdir()).json()
-    assert (item["path"], item["measurements"][0]["pixels"]) == (name, np.count_nonzero(expected.mask))
+    assert item["path"].startswith(name) and item["measurements"][0]["pixels"] == np.count_nonzero(expected.mask)
+    with served(model, megapixels=(ct().size - 1) / 1e6) as strict:
+        assert f"hold {ct().size / 1e6} million" in post(strict, *tmp_path.iterdir()).json()["detail"]
+
+
+def test_two_patients_slices_of_the_same_names_are_told_apart(one_modality, tmp_path):
+    model, client = one_modality
+    folders = [save_series(tmp_path / f"{n}", ct(n), f"1.{n}", PatientID=f"P{n}", SeriesNumber=2) for n in range(2)]
+    pairs = zip(*(sorted(folder.iterdir()) for folder in folders), strict=True)
+    files = [(f"IM{n}.dcm", file.read_bytes()) for n, pair in enumerate(pairs) for file in pair]
+    items = post(client, *files).json()
+    assert [item["mask_name"] for item in items] == ["series 2 from IM0.nii.gz", "series 2 from IM0 (2).nii.gz"]
+    for item, expected in zip(items, model.predict(folders), strict=True):
+        mask = nib.Nifti1Image.from_bytes(gzip.decompress(base64.b64decode(item["mask"])))
+        assert np.array_equal(mask.dataobj, expected.mask)
+
+
+def test_no_answer_mixes_two_samples_files(scan_segmenter, one_modality, tmp_path):
+    a, b = (save_scan(tmp_path / f"{name}.nii.gz", scan(name)[0]).read_bytes() for name in "ab")
+    for name, patient in (("FLAIR", "A"), ("T1", "B")):
+        save_series(tmp_path / name, ct(), PatientID=patient)
+    slices = [(f"{file.parent.name}/{file.name}", file.read_bytes()) for file in tmp_path.glob("*/*")]
+    with served(farfield.load(scan_segmenter)) as client:
+        for order in itertools.permutations([("FLAIR.nii.gz", a), ("flair.nii.gz", b), ("T1.nii.gz", a)]):
+            assert all("error" in item for item in post(client, *order).json())
+        assert "several patients" in post(client, *slices).json()[0]["error"]
+    save_itk(tmp_path / "scan.mhd", ct())
+    items = post(one_modality[1], *[tmp_path / "scan.mhd"] * 2, *[tmp_path / "scan.raw"] * 2).json()
+    assert ["could belong to another sample" in item["error"] for item in items] == [True, True]
 
 
 def test_no_path_that_an_upload_names_is_opened(client, one_modality, pictures, tmp_path):
@@ -156,10 +197,85 @@ def test_a_tiff_is_read_without_the_file_that_its_metadata_names(client, tmp_pat
 def test_too_much_is_refused(client):
     assert post(client, ("large.png", bytes(600_000))).status_code == 413
     assert "60 files" in post(client, *[("a.png", b"")] * 61).json()["detail"]
-    head = b'--x\r\nContent-Disposition: form-data; name="files"; filename="a.png"\r\n\r\n'
-    chunks, kind = iter([head, *[bytes(100_000)] * 6]), {"content-type": "multipart/form-data; boundary=x"}
-    assert client.post("/predict", content=chunks, headers=kind).status_code == 413
-    assert client.post("/predict", content=b"junk", headers=kind).status_code == 400
+    chunks = iter([PART, *[bytes(100_000)] * 6])
+    assert client.post("/predict", content=chunks, headers=MULTIPART).status_code == 413
+    assert client.post("/predict", content=b"junk", headers=MULTIPART).status_code == 400
+
+
+@pytest.mark.parametrize("name", ["blank.png", "blank.tif"])
+def test_a_requests_pixels_are_bounded_before_any_is_decoded(name, model, tmp_path, monkeypatch):
+    file = save(tmp_path / name, np.zeros((100, 200, 3), np.uint8))
+    with served(model, megapixels=0.05) as client:
+        assert post(client, file, file).is_success
+        monkeypatch.setattr(model, "run", None)
+        response = post(client, file, file, file)
+    assert response.status_code == 413 and "hold 0.06 million pixels" in response.json()["detail"]
+
+
+def test_a_body_that_is_cut_short_is_refused(client, pictures):
+    body = multipart(*[(pictures / "a/cat/0.png").read_bytes()] * 2)
+    ends = [len(body), len(body) - 4, len(body) - 9, len(body) - 200, len(body) // 2, len(PART)]
+    statuses = [client.post("/predict", content=body[:end], headers=MULTIPART).status_code for end in ends]
+    assert statuses == [200, 400, 400, 400, 400, 400]
+
+
+def test_many_large_files_need_few_open_ones(model, pictures):
+    resource = pytest.importorskip("resource")
+    file = ("a.png", (pictures / "a/cat/0.png").read_bytes() + bytes(1_100_000))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with served(model) as client:
+        post(client, file)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(map(int, os.listdir("/dev/fd"))) + 20, limits[1]))  # noqa: PTH208
+        try:
+            assert post(client, *[file] * 50).status_code == 200
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Those that the service has queued."""
+    queued, submit = [], worker.Worker.submit
+    monkeypatch.setattr(worker.Worker, "submit", lambda *given: queued.append(job := submit(*given)) or job)
+    return queued
+
+
+def test_work_is_dropped_when_its_client_hangs_up(model, pictures, jobs, monkeypatch, tmp_path):
+    (began, free), file, passes, read = held(model, monkeypatch), pictures / "a/cat/0.png", [], model.module.read
+    monkeypatch.setattr(model.module, "read", lambda images: passes.append(len(images)) or read(images))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with served(model) as client:
+        with sending(client.base_url.port, multipart(*[file.read_bytes()] * 40)):
+            began.wait(60)
+        until(lambda: jobs[0].abandoned)
+        free.set()
+        assert post(client, file).is_success
+    assert passes == [1] and not list(tmp_path.iterdir())
+
+
+def test_a_small_request_does_not_wait_for_all_of_a_large_one(model, pictures, jobs, monkeypatch):
+    monkeypatch.setattr(worker, "PIXELS_A_TURN", 1)
+    order, run, file = [], model.run, pictures / "a/cat/0.png"
+    monkeypatch.setattr(model, "run", lambda samples, *rest: order.append(samples[0].name) or run(samples, *rest))
+    began, free = held(model, monkeypatch)
+    with served(model) as client, ThreadPoolExecutor(2) as clients:
+        large = clients.submit(post, client, *[(f"{n}.png", file.read_bytes()) for n in range(3)])
+        began.wait(60)
+        clients.submit(post, client, ("small.png", file.read_bytes()))
+        until(lambda: len(jobs) == 2)
+        free.set()
+        assert [item["path"] for item in large.result().json()] == ["0.png", "1.png", "2.png"]
+    assert order == ["0.png", "small.png", "1.png", "2.png"]
+
+
+def test_a_start_removes_only_the_uploads_of_dead_services(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with receiving.private_folder() as living:
+        (living / "scan.nii").write_text("private")
+        dead = shutil.copytree(living.parent, tmp_path / f"{receiving.PREFIX}dead")
+        (other := tmp_path / f"{receiving.PREFIX}notes").mkdir()
+        farfield.asgi_app(model)
+        assert (living / "scan.nii").exists() and other.exists() and not dead.exists()
 
 
 def test_work_past_the_queue_gets_a_503_at_once(model, pictures, monkeypatch):
@@ -174,10 +290,17 @@ def test_work_past_the_queue_gets_a_503_at_once(model, pictures, monkeypatch):
 
 def test_a_stalled_upload_gives_up_its_place(client, monkeypatch):
     monkeypatch.setattr(gate, "SILENT_SECONDS", 0.05)
-    with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
-        connection.sendall(b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n")
-        connection.sendall(b"Content-Type: multipart/form-data; boundary=x\r\n\r\n")
+    with sending(client.base_url.port, b"", 9) as connection:
         assert connection.recv(99).startswith(b"HTTP/1.1 408")
+
+
+def test_a_dripping_upload_does_not_postpone_the_stop(model, monkeypatch):
+    monkeypatch.setattr(gate, "LAST_SECONDS", 0.05)
+    with contextlib.ExitStack() as stack:
+        with served(model) as client:
+            connection = stack.enter_context(sending(client.base_url.port, PART, 10_000))
+            client.get("/health")
+        assert b"The service is stopping" in connection.makefile("rb").read()
 
 
 def test_other_sites_pages_are_refused(client):
@@ -186,6 +309,9 @@ def test_other_sites_pages_are_refused(client):
     cases += [({"origin": each}, 403) for each in ("http://other.example", "null", "http://127.0.0.1:1")]
     cases += [({"host": each}, 403) for each in ("other.example", "localhost.other.example", "127.0.0.1.example")]
     cases += [({"host": "localhost", "x-forwarded-for": "192.0.2.1"}, 403)]
+    for vouched in ({"sec-fetch-site": "same-origin"}, {"x-requested-with": "Farfield"}):  # as behind a proxy
+        cases += [(vouched | {"origin": "http://localhost:1"}, 200), (vouched | {"origin": "http://a.example"}, 403)]
+    cases += [({"origin": "http://127.0.0.1:1", "sec-fetch-site": "same-site"}, 403)]
     assert [(headers, client.get("/model", headers=headers).status_code) for headers, _ in cases] == cases
 
 
@@ -198,6 +324,18 @@ def test_a_token_guards_all_but_readiness(model, pictures, monkeypatch):
         given = {"authorization": "Bearer sesame", "host": "models.example"}
         assert client.get("/model", headers=given).is_success and client.get("/", auth=("", "sesame")).is_success
         assert client.get("/model", headers=given | {"origin": "http://other.example"}).status_code == 403
+
+
+def test_readiness_needs_no_token_under_a_prefix(model, monkeypatch):
+    monkeypatch.setenv("FARFIELD_TOKEN", "sesame")
+    (outer := FastAPI()).mount("/models/a", farfield.asgi_app(model))
+    paths = ["health", "model", "page/health"]
+    assert [TestClient(outer).get(f"/models/a/{path}").status_code for path in paths] == [200, 401, 401]
+
+
+def test_a_page_is_not_answered_by_a_model_that_it_does_not_name(client, model):
+    assert client.post("/page/answers?model=other").status_code == 409
+    assert client.post(f"/page/site?model={model.card.digest}", json=[[1.0]] * 9).status_code == 422
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "192.0.2.1", "models.example"])

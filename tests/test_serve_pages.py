@@ -2,24 +2,18 @@
 
 import csv
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from made_up import TINY, TINY_UNET, blobs, pixels, read_rows, save
+from made_up import TINY, blobs, pixels, read_rows, save
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from serving import served
 
 import farfield
 from farfield.server.labelling import Labelling
 
-DROP = """([name, bytes]) => {
-    const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-    document.getElementById("drop").dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-}"""
 FITS = "document.documentElement.scrollWidth <= innerWidth && [...document.images].every(i => i.naturalWidth)"
 
 
@@ -29,26 +23,8 @@ def model(classifier):
 
 
 @pytest.fixture(scope="module")
-def segmenter(masked_pictures, tmp_path_factory):
-    out = tmp_path_factory.mktemp("segmenter")
-    return farfield.load(farfield.train(masked_pictures, out=out, **TINY_UNET | {"steps": 40}))
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    """A narrow window, in which no script may fail and nothing may come from elsewhere."""
-    page, faults = browser.new_page(viewport={"width": 360, "height": 800}), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda request: re.match(r"http://127\.0\.0\.1:|data:", request.url) or faults.append(request))
-    yield page
-    page.close()
-    assert not faults
+def segmenter(picture_segmenter):
+    return picture_segmenter
 
 
 def write_site(folder, kinds):
@@ -65,40 +41,6 @@ def press(page, key):
 
 def labels_in(out, column="label"):
     return {Path(row["path"]).name: row[column] for row in read_rows(out / "to-label.csv") if row[column]}
-
-
-def test_a_dropped_picture_gets_its_answer_and_a_table(page, model, pictures):
-    file, name = pictures / "a/dog/0.png", "=<b>x.png"
-    (expected,) = model.predict(file)
-    with served(model) as client:
-        page.goto(str(client.base_url))
-        page.evaluate(DROP, [name, list(file.read_bytes())])
-        expect(page.locator("article h2")).to_contain_text(f"{expected.label}, with ")
-        with page.expect_file_chooser() as chooser:
-            page.keyboard.press("Tab")
-            page.keyboard.press("Space")
-        chooser.value.set_files({"name": "cut.png", "mimeType": "image/png", "buffer": file.read_bytes()[:99]})
-        expect(page.get_by_role("status")).to_have_text("1 answered, 1 refused.")
-        assert "cut.png cannot be read" in page.inner_text(".alert") and name in page.inner_text("#answers")
-        assert page.evaluate(FITS) and not page.locator("b").count()
-        with page.expect_download() as download:
-            page.click("#download")
-    good, bad = read_rows(download.value.path())
-    assert (good["path"], good["label"], bad["label"]) == (f"'{name}", expected.label, "")
-    assert float(good["confidence"]) == pytest.approx(expected.confidence, abs=1e-5)
-
-
-def test_a_dropped_picture_gets_its_outline_measurements_and_mask(page, segmenter, tmp_path):
-    file = save(tmp_path / "x.png", blobs("new")[0])
-    (expected,) = segmenter.predict(file)
-    with served(segmenter) as client:
-        page.goto(str(client.base_url))
-        page.set_input_files("#files", file)
-        expect(page.locator("article tbody td").last).to_have_text(str(np.count_nonzero(expected.mask)))
-        with page.expect_download() as download:
-            page.get_by_text("Download the mask").click()
-        assert page.evaluate(FITS)
-    assert expected.mask.any() and np.array_equal(Image.open(download.value.path()), expected.mask)
 
 
 def test_label_ten_move_restart_and_adapt(page, model, tmp_path):
@@ -230,6 +172,6 @@ def test_several_labels_and_numbers_are_typed(column, cells, keys, saved, page, 
         assert "on 5 randomly drawn" in page.inner_text("#score")
         page.get_by_text("Try it on other files").click()
         page.set_input_files("#files", tmp_path / "site/0.png")
-        expect(page.locator("article h2")).to_have_text(
+        expect(page.locator(".tile strong")).to_have_text(
             model.task.output.in_words(*model.predict(tmp_path / "site/0.png"))
         )

@@ -1,6 +1,7 @@
 """Rendering a page. Each extends `base.html`, and is one file that works offline."""
 
 import base64
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def render(template: str, **values: Any) -> Markup:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"percent": percent, "data_uri": data_uri}
+    pages.filters |= {"percent": percent, "data_uri": data_uri, "shell_word": shlex.quote}
     return Markup(pages.get_template(template).render(values))
 
 

@@ -40,6 +40,10 @@ class Format:
         """All that are read for one image."""
         return [path]
 
+    def count_pixels(self, path: Path) -> int:
+        """The pixels or voxels that the header states, without decoding them; or 0 if the format cannot tell."""
+        return 0
+
     def read_picture(self, source: Source) -> Raster | np.ndarray:
         """An array is (H, W) or (H, W, C)."""
         raise InputError(f"{source.path} is a scan, where a picture is needed: save it as PNG.")

@@ -47,6 +47,12 @@ class Dicom(Format):
     def files(self, path: Path) -> list[Path]:
         return [header.path for series in series_at(path).values() for header in series] or [path]
 
+    def count_pixels(self, path: Path) -> int:
+        if slices := [header for series in series_at(path).values() for header in series]:
+            return sum(rows * columns for rows, columns in (header.size for header in slices))
+        elements = read_elements(path, pixels=False)
+        return elements.Rows * elements.Columns * int(elements.get("NumberOfFrames") or 1)
+
     def read_picture(self, source: Source) -> Raster | np.ndarray:
         from pydicom.pixels import apply_color_lut
 

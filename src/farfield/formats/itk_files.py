@@ -1,5 +1,6 @@
 """NRRD and MetaImage, by SimpleITK."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -28,6 +29,10 @@ class ItkFormat(Format):
     def files(self, path: Path) -> list[Path]:
         voxels = self._voxel_file(path)
         return [path, voxels] if voxels and voxels.is_file() else [path]
+
+    def count_pixels(self, path: Path) -> int:
+        reader = self._reader(path)
+        return math.prod(reader.GetSize()) * reader.GetNumberOfComponents()
 
     def read_scan(self, source: Source, most_volumes: int) -> Volume:
         import SimpleITK

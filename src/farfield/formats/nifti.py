@@ -1,6 +1,7 @@
 """NIfTI, by nibabel."""
 
 import gzip
+import math
 import zlib
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,10 @@ PLACEMENT = "qform_code sform_code quatern_b quatern_c quatern_d qoffset_x qoffs
 class Nifti(Format):
     suffixes = (".nii.gz", ".nii")
     scans = True
+
+    def count_pixels(self, path: Path) -> int:
+        scan: Any = nib.load(path)
+        return math.prod(scan.shape)
 
     def read_scan(self, source: Source, most_volumes: int) -> Volume:
         path, content = source.path, source.content

@@ -28,6 +28,17 @@ class Pictures(Format):
 
     suffixes = (".jpg", ".jpeg", ".jfif", ".png", ".gif", ".tif", ".tiff", ".webp", ".bmp", ".ppm", ".pgm", ".avif")
 
+    def count_pixels(self, path: Path) -> int:
+        with path.open("rb") as file:
+            start = file.read(132)
+        if has_signature(start):
+            return Dicom().count_pixels(path)
+        if start.startswith(TIFF_STARTS):
+            with tifffile.TiffFile(path, _multifile=False) as tiff:
+                return sum(each.size // each.keyframe.samplesperpixel for each in tiff.series)
+        with Image.open(path) as picture:
+            return picture.width * picture.height
+
     def read_picture(self, source: Source) -> Raster | np.ndarray:
         try:
             if isinstance(source.content, Image.Image):

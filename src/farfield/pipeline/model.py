@@ -1,5 +1,6 @@
 """A trained model, and the one path from inputs to answers."""
 
+import copy
 import os
 import time
 from collections import deque
@@ -111,9 +112,15 @@ class Model:
             warn(message)
 
     def run(
-        self, samples: Sequence[Sample], refuse: Callable[[Sample, str], object]
+        self,
+        samples: Sequence[Sample],
+        refuse: Callable[[Sample, str], object],
+        pause: Callable[[], None] | None = None,
     ) -> Iterator[tuple[Sample, Decoded, Answer]]:
-        """Decode, cut, run the networks, and answer. It prints nothing, and gives each bad sample to `refuse`."""
+        """Decode, cut, run the networks, and answer. It prints nothing, and gives each bad sample to `refuse`.
+
+        `pause` is called before each pass through the networks, and may end the work by raising.
+        """
         preprocessing, waiting = self.card.preprocessing, deque[tuple[Sample, Decoded]]()
 
         def read(sample: Sample) -> Decoded:
@@ -130,14 +137,19 @@ class Model:
                     waiting.append((sample, decoded))
                     yield Image(sample.name, decoded.info, decoded.arrays["image"])
 
-        for outputs in self.task.geometry.apply(self.module, images()):
+        for outputs in self.task.geometry.apply(_pausing(self.module, pause) if pause else self.module, images()):
             yield *waiting.popleft(), self.task.answer(outputs)
 
     def previews(self, sample: Sample, decoded: Decoded, answer: Answer | None) -> dict[str, bytes]:
         """JPEGs by caption, of the sample at its own size. Without an answer they give nothing of it away."""
-        decoding = self.card.preprocessing.decoding
-        pixels = (decode(sample, replace(decoding, size=None)) if decoding.size else decoded).arrays["image"]
+        pixels = self.at_own_size(sample, decoded)
         return self.task.output.previews(pixels, answer) if answer else previews(pixels)
+
+    def at_own_size(self, sample: Sample, decoded: Decoded) -> np.ndarray:
+        """The sample's (slices, rows, columns, channels). A picture that was resized for the model is read again."""
+        decoding = self.card.preprocessing.decoding
+        is_resized = decoding.size and not decoded.grid
+        return (decode(sample, replace(decoding, size=None)) if is_resized else decoded).arrays["image"]
 
     def assess(
         self, entries: Sequence[CachedSample], title: str = "Scoring", *, thorough: bool = True
@@ -169,3 +181,15 @@ class Model:
             "Time for one input": f"{1000 * seconds:.0f} ms here, on the {self.module.device.type.upper()}",
             "Size": f"{sum(each.nbytes for each in self.module.state_dict().values()) / 1e6:.1f} MB",
         }
+
+
+def _pausing(predictor: Predictor, pause: Callable[[], None]) -> Predictor:
+    """A stand-in that shares the networks, so that other threads' use of them is not touched."""
+
+    def read(*arguments: Any, **options: Any) -> Any:
+        pause()
+        return predictor.read(*arguments, **options)
+
+    stand_in = copy.copy(predictor)
+    vars(stand_in)["read"] = read
+    return stand_in

@@ -1,43 +1,37 @@
 """The service's routes."""
 
-import asyncio
 import math
 import os
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic_core import to_json
-from starlette.datastructures import UploadFile
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 import farfield
 from farfield.api.models import opened
 from farfield.core.assignments import flatten, setting_names, take_section
 from farfield.core.errors import unknown
-from farfield.data.dataset import Sample
 from farfield.display.html import render
-from farfield.formats.dicom_headers import forget_headers
 from farfield.models.backbones import Builder
 from farfield.pipeline.model import Model
-from farfield.server.gate import TOKEN_VARIABLE, Gate
+from farfield.server.answering import answers, as_json
+from farfield.server.asking import asking_routes
+from farfield.server.gate import TOKEN_VARIABLE, Gate, Patience
 from farfield.server.labelling import Labelling
 from farfield.server.labelling_page import labelling_routes
 from farfield.server.meters import Meters, timing
+from farfield.server.receiving import remove_orphans
 from farfield.server.settings import ServeSettings
-from farfield.server.uploads import stage, without_folder
-from farfield.server.worker import Item, Worker, failure, status_of
+from farfield.server.worker import Worker
 from farfield.storage.files import PathLike
 
 FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 BODY = {"multipart/form-data": {"schema": {"type": "object", "properties": {"files": FILES}, "required": ["files"]}}}
 REFUSALS: dict[int | str, dict[str, Any]] = {
-    413: {"description": "Too many files or bytes"},
+    413: {"description": "Too many files, bytes or pixels"},
     422: {"description": "The same list, in which each bad file has an `error`"},
     503: {"description": "The queue is full"},
 }
@@ -69,26 +63,20 @@ def serve_settings(settings: Mapping[str, Any] | None) -> ServeSettings:
 def application(model: Model, settings: ServeSettings, labelling: Labelling | None = None) -> FastAPI:
     # FastAPI's own pages on the schema would load scripts from the network.
     app, meters = FastAPI(title="Farfield", version=farfield.__version__, docs_url=None, redoc_url=None), Meters()
-    app.add_middleware(Gate, os.environ.get(TOKEN_VARIABLE, ""), settings)
+    app.state.patience = Patience()
+    app.add_middleware(Gate, os.environ.get(TOKEN_VARIABLE, ""), settings, app.state.patience)
     app.add_middleware(timing, meters)
     app.add_exception_handler(ClientDisconnect, lambda request, error: Response(status_code=400))
-    worker, preprocessing = Worker(model, settings.recent, meters), model.card.preprocessing
+    worker = Worker(model, settings.recent, meters)
     meters.shift.set_function(lambda: worker.drift()["shift"] or math.nan)
+    remove_orphans()
 
     @app.post("/predict", openapi_extra={"requestBody": {"required": True, "content": BODY}}, responses=REFUSALS)
-    async def predict(request: Request, for_page: bool = False) -> Response:
-        """One item for each picture or scan, as `farfield predict` answers. `for_page` adds words and pictures."""
-        with tempfile.TemporaryDirectory(prefix="farfield-") as folder:
-            staged = await _staged(request, Path(folder), model, settings.files)
-            samples = [each for each in staged if isinstance(each, Sample)]
-            answers = iter(await asyncio.wrap_future(worker.submit(samples, for_page)))
-        forget_headers()
-        items = [next(answers) if isinstance(each, Sample) else failure(each.name, each.cause) for each in staged]
-        for item in items:
-            meters.inputs.labels(status_of(item)).inc()
-            if status_of(item) != 200:
-                item["error"] = without_folder(item["error"], Path(folder))
-        return _json(items, max(map(status_of, items)))
+    async def predict(request: Request) -> Response:
+        """One item for each picture or scan, as `farfield predict` answers."""
+        return await answers(request, worker, settings)
+
+    app.include_router(asking_routes(worker, settings))
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -98,12 +86,12 @@ def application(model: Model, settings: ServeSettings, labelling: Labelling | No
     @app.get("/model")
     def card() -> Response:
         """The model's card, without the marks of the samples and patients that it learned from."""
-        return _json(worker.model.card.model_dump(mode="json", exclude={"learned"}))
+        return as_json(worker.model.card.model_dump(mode="json", exclude={"learned"}))
 
     @app.get("/drift")
     def drift() -> Response:
         """What `farfield check` finds in the latest inputs."""
-        return _json(worker.drift())
+        return as_json(worker.drift())
 
     @app.get("/metrics", response_class=Response)
     def metrics() -> Response:
@@ -116,29 +104,7 @@ def application(model: Model, settings: ServeSettings, labelling: Labelling | No
     @app.get("/", include_in_schema=False)
     @app.get("/predict", include_in_schema=False)
     def page() -> HTMLResponse:
-        together = preprocessing.takes_scans or len(preprocessing.modalities) > 1
-        values = {"card": worker.model.card, "settings": settings, "together": together, "labelling": bool(labelling)}
-        return HTMLResponse(render("server/predict.html", title="Ask the model", model=worker.model, **values))
+        values = {"model": worker.model, "settings": settings, "labelling": bool(labelling)}
+        return HTMLResponse(render("server/predict.html", title="Ask the model", **values))
 
     return app
-
-
-async def _staged(request: Request, folder: Path, model: Model, most: int) -> list[Any]:
-    try:
-        async with request.form(max_files=most, max_fields=16) as form:
-            files = [(each.filename or "", each.file) for each in form.getlist("files") if isinstance(each, UploadFile)]
-            if not files:
-                raise HTTPException(400, "Send the files themselves, as multipart form data under the name 'files'.")
-            return await asyncio.to_thread(stage, folder, files, model.card.preprocessing)
-    except HTTPException as error:
-        if error.detail.startswith("Too many files"):  # Starlette calls that a 400
-            raise HTTPException(413, f"A request may hold {most} files: send fewer, or set serve.files.") from error
-        raise
-
-
-def _json(content: Item | list[Item], status: int = 200) -> Response:
-    return Response(
-        to_json(content, inf_nan_mode="null", fallback=lambda each: each.tolist()),
-        status,
-        media_type="application/json",
-    )

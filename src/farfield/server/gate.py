@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import ipaddress
+import math
 import re
 import secrets
 
@@ -17,8 +18,10 @@ from farfield.server.settings import ServeSettings
 TOKEN_VARIABLE = "FARFIELD_TOKEN"
 LARGEST_AT_ONCE = 4  # uploads of the greatest size
 SILENT_SECONDS = 30  # after which a stalled upload gives up its place
+LEAST_RATE = 5_000  # bytes a second, below which an upload counts as stalled
+LAST_SECONDS = 5  # that uploads get to arrive once the service is told to stop
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'; "
+    "Content-Security-Policy": "default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -33,11 +36,39 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+class Patience:
+    """How long the service waits for an upload's next bytes."""
+
+    def __init__(self) -> None:
+        self.end, self.waits = math.inf, set[asyncio.Timeout]()
+
+    def run_out(self) -> None:
+        """The service is stopping."""
+        self.end = asyncio.get_running_loop().time() + LAST_SECONDS
+        for wait in self.waits:
+            if not wait.expired():
+                wait.reschedule(min(self.end, wait.when() or math.inf))
+
+    async def next_message(self, receive: Receive, began: float, received: int) -> Message:
+        now = asyncio.get_running_loop().time()
+        wait = asyncio.timeout_at(min(self.end, SILENT_SECONDS + min(now, began + received / LEAST_RATE)))
+        try:
+            async with wait:
+                self.waits.add(wait)
+                return await receive()
+        except TimeoutError:
+            if self.end < math.inf:
+                raise HTTPException(503, "The service is stopping: send it again later.") from None
+            raise HTTPException(408, "The upload stalled: send it again.") from None
+        finally:
+            self.waits.discard(wait)
+
+
 class Gate:
     """ASGI middleware. Its counts need no lock, as one event loop runs it."""
 
-    def __init__(self, app: ASGIApp, token: str, settings: ServeSettings) -> None:
-        self.app, self.token, self.settings = app, token, settings
+    def __init__(self, app: ASGIApp, token: str, settings: ServeSettings, patience: Patience) -> None:
+        self.app, self.token, self.settings, self.patience = app, token, settings, patience
         self.uploads = self.bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -56,15 +87,19 @@ class Gate:
 
     def _check_sender(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
-        host, origin = headers.get("host", ""), headers.get("origin")
-        if origin is not None and origin.partition("://")[2].lower() != host.lower():
+        host = headers.get("host", "").lower()
+        origin = headers["origin"].partition("://")[2].lower() if "origin" in headers else host
+        # A proxy may change the host. Then the browser must vouch for the page, by the header that only it can set,
+        # or by one that it lets no other site's page add without asking us.
+        if origin != host and headers.get("sec-fetch-site") != "same-origin" and "x-requested-with" not in headers:
             raise HTTPException(403, "Requests from the pages of other sites are refused.")
         if not self.token:
-            # The name stops a page whose own name was pointed at this machine; the address, another ASGI server's.
-            name, (address, _) = re.sub(r":\d+$", "", host).strip("[]"), scope.get("client") or ("localhost", 0)
-            if not is_loopback(name) or not is_loopback(address):
+            # The names stop a page whose own name was pointed at this machine; the address, another ASGI server's.
+            names = [re.sub(r":\d+$", "", each).strip("[]") for each in (host, origin)]
+            address, _ = scope.get("client") or ("localhost", 0)
+            if not all(map(is_loopback, [*names, address])):
                 raise HTTPException(403, f"Only localhost is served without a token: set {TOKEN_VARIABLE}.")
-        elif scope["path"] != "/health" and not secrets.compare_digest(_token_in(headers), self.token.encode()):
+        elif not _asks_for_health(scope) and not secrets.compare_digest(_token_in(headers), self.token.encode()):
             raise HTTPException(
                 401,
                 "Send the token as 'Authorization: Bearer TOKEN', or in a browser as the password.",
@@ -73,16 +108,16 @@ class Gate:
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         most, received = self.settings.megabytes * 1e6, 0
+        began, arrived = asyncio.get_running_loop().time(), False
         too_large = f"A request may hold {self.settings.megabytes:g} MB: send fewer files, or set serve.megabytes."
         busy = "The queue is full: try again in a moment."
 
         async def counted() -> Message:
-            nonlocal received
-            try:
-                async with asyncio.timeout(SILENT_SECONDS):
-                    message = await receive()
-            except TimeoutError:
-                raise HTTPException(408, "The upload stalled: send it again.") from None
+            nonlocal received, arrived
+            if arrived:  # it now listens only for a hang-up
+                return await receive()
+            message = await self.patience.next_message(receive, began, received)
+            arrived = not message.get("more_body")
             size = len(message.get("body", b""))
             received, self.bytes = received + size, self.bytes + size
             if received > most:
@@ -100,6 +135,11 @@ class Gate:
             await self.app(scope, counted, send)
         finally:
             self.uploads, self.bytes = self.uploads - 1, self.bytes - received
+
+
+def _asks_for_health(scope: Scope) -> bool:
+    """Also where the application is mounted under a prefix."""
+    return scope["path"] in ("/health", scope.get("root_path", "") + "/health")
 
 
 def _token_in(headers: Headers) -> bytes:

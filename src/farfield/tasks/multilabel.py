@@ -22,7 +22,7 @@ from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.classification.confidence import fit_temperature
 from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
-from farfield.tasks.output import Output, as_row
+from farfield.tasks.output import Output, Reading, as_row, how_thresholds_were_set
 from farfield.tasks.steps import Review, Step, Temperature, Thresholds, with_step
 from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
 
@@ -67,6 +67,15 @@ class MultiLabelOutput(Output):
 
     def in_words(self, prediction: LabelsPrediction) -> str:
         return ", ".join(prediction.labels) or "none"
+
+    def reading(self, prediction: LabelsPrediction) -> Reading:
+        thresholds = self.task.thresholds
+        bars = [(name, chance, thresholds.values[name]) for name, chance in prediction.probabilities.items()]
+        sentences = [how_thresholds_were_set(thresholds, name) for name in prediction.labels if thresholds.sensitivity]
+        return Reading(prediction.labels or ["No label"], sentences=[*self.how_to_read(), *sentences], bars=bars)
+
+    def how_to_read(self) -> list[str]:
+        return ["Each label has a threshold of its own, and applies if its probability reaches that."]
 
     def label_form(self) -> LabelForm:
         return LabelForm("several", self.task.classes)

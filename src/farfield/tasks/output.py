@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,11 +16,13 @@ from farfield.data.decoder import Decoded
 from farfield.display.previews import previews
 from farfield.geometry.bags import Bags
 from farfield.geometry.base import Image
+from farfield.metrics.metric import percent
 from farfield.models.predictor import Predictor
 from farfield.storage.files import write_csv
 from farfield.storage.outputs import Guard
 from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
+from farfield.tasks.steps import Thresholds
 
 if TYPE_CHECKING:
     from farfield.tasks.base import Task
@@ -30,11 +32,24 @@ OWN_COLUMNS = ("path", "label", "confidence", "unfamiliar", "review", "flagged",
 SHOWN_SCANS = 4
 
 
+@dataclass(frozen=True)
+class Reading:
+    """An answer as the service's page explains it."""
+
+    kinds: Sequence[str] = ()  # by which the page counts and filters its answers
+    figure: float | None = None  # by which it sorts them
+    flagged: bool = False
+    sentences: Sequence[str] = ()
+    bars: Sequence[tuple[str, float, float | None]] = ()  # each class, its probability and its threshold
+    rows: Sequence[Mapping[str, Any]] = ()  # of a table
+
+
 class Output(ABC):
     """A task's `output`. The defaults suit one row of a table for each picture or scan."""
 
     graph_name: ClassVar[str] = "probabilities"  # of an exported graph's output
     run_files: ClassVar[tuple[str, ...]] = ()  # that `illustrate` writes
+    usual_out: ClassVar[str] = "predictions.csv"  # what the service gives to `claim`
 
     def __init__(self, task: "Task") -> None:
         self.task = task
@@ -55,6 +70,18 @@ class Output(ABC):
     def in_words(self, prediction: Any) -> str:
         """The answer in a line, for a page."""
         return ", ".join(f"{name} {cell}" for name, cell in list(self.row(prediction).items())[1:2])
+
+    def reading(self, prediction: Any) -> Reading:
+        return Reading()
+
+    @property
+    def figure_name(self) -> str | None:
+        """What a reading's `figure` is."""
+        return None
+
+    def how_to_read(self) -> list[str]:
+        """What holds for all of the model's answers, and so is said once on a page."""
+        return []
 
     def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
         """JPEGs by caption, which show the answer on a sample's (slices, rows, columns, channels)."""
@@ -112,6 +139,14 @@ class Output(ABC):
                 shown = self.previews(image.pixels, self.task.answer(*self.task.geometry.apply(predictor, [image])))
                 pictures |= {f"{image.name}\n{caption}": jpeg for caption, jpeg in shown.items()}
         return pictures
+
+
+def how_thresholds_were_set(thresholds: Thresholds, name: str) -> str:
+    at = f"The threshold for {name} is {percent(thresholds.values[name])}"
+    if thresholds.sensitivity is None:
+        return f"{at}."
+    aim = f"{at}, which was set to find {100 * thresholds.sensitivity:g}% of the true cases"
+    return f"{aim}; too few were there to promise that." if name in thresholds.unbacked else f"{aim}."
 
 
 def as_row(first: dict[str, Any], probabilities: Mapping[str, float], **last: Any) -> dict[str, Any]:

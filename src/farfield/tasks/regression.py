@@ -23,7 +23,7 @@ from farfield.models.predictor import Predictor
 from farfield.tasks.base import Task
 from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.outcomes import Answer, Outcome
-from farfield.tasks.output import Output, as_row
+from farfield.tasks.output import Output, Reading, as_row
 from farfield.tasks.steps import Margin, Review, Step, Temperature, with_step
 
 SHARE = 0.9  # of the true values that the intervals are to hold
@@ -75,6 +75,21 @@ class RegressionOutput(Output):
             figure(each) for each in (prediction.value, prediction.low, prediction.high) if each is not None
         )
         return f"{value} ({' to '.join(ends)})" if ends else value
+
+    def reading(self, prediction: ValuePrediction) -> Reading:
+        return Reading(figure=prediction.value, sentences=self.how_to_read())
+
+    @property
+    def figure_name(self) -> str:
+        return "value"
+
+    def how_to_read(self) -> list[str]:
+        if not self.task.margin:
+            return []
+        return [
+            f"The interval in brackets is meant to hold the true value for {percent(self.task.margin.share)} of "
+            "samples like those that the model was tested on. At another site it may hold it less often."
+        ]
 
     def steps_after(self) -> list[str]:
         return (

@@ -14,7 +14,7 @@ from farfield.models.predictor import Predictor
 from farfield.storage.files import write_csv
 from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
-from farfield.tasks.output import Output, as_row
+from farfield.tasks.output import Output, Reading, as_row, how_thresholds_were_set
 
 if TYPE_CHECKING:
     from farfield.tasks.classification.task import Classification
@@ -75,7 +75,48 @@ class ClassOutput(Output):
         )
 
     def in_words(self, prediction: Prediction) -> str:
+        if self._positive:
+            chance = percent(prediction.probabilities[self._positive])
+            return f"{'Flagged' if prediction.flagged else 'Not flagged'}: {self._positive} {chance}"
         return f"{prediction.label}, with {percent(prediction.confidence)} confidence"
+
+    @property
+    def _positive(self) -> str | None:
+        """The class that is flagged from a threshold on."""
+        return next(iter(self.task.thresholds.values)) if self.task.thresholds else None
+
+    def reading(self, prediction: Prediction) -> Reading:
+        thresholds, review, positive = self.task.thresholds, self.task.review, self._positive
+        ranked = sorted(prediction.probabilities.items(), key=lambda each: -each[1])
+        bars = [(name, chance, thresholds.values.get(name) if thresholds else None) for name, chance in ranked]
+        sentences = []
+        if thresholds and positive:
+            sentences.append(how_thresholds_were_set(thresholds, positive))
+            if prediction.flagged != (prediction.label == positive):
+                state = "flagged" if prediction.flagged else "not flagged"
+                sentences.append(f"That is why it is {state}, although {prediction.label} is likelier.")
+        if review and review.below <= 1 and prediction.review:
+            sentences.append(f"It needs review, as the model is less than {percent(review.below)} sure.")
+        if not positive:
+            return Reading([prediction.label], prediction.confidence, False, sentences, bars)
+        kind = "Flagged" if prediction.flagged else "Not flagged"
+        return Reading([kind], prediction.probabilities[positive], bool(prediction.flagged), sentences, bars)
+
+    @property
+    def figure_name(self) -> str:
+        return f"probability of {self._positive}" if self._positive else "confidence"
+
+    def how_to_read(self) -> list[str]:
+        thresholds, review, sentences = self.task.thresholds, self.task.review, []
+        if thresholds and self._positive:
+            rule = f"A sample is flagged if its probability of {self._positive} reaches the threshold."
+            sentences.append(f"{rule} {how_thresholds_were_set(thresholds, self._positive)}")
+        if review and review.below > 1:
+            sentences.append(
+                "Have a person review every answer, however confident it is: "
+                "no level of confidence was shown to make this model's answers reliable enough."
+            )
+        return sentences
 
     def label_form(self) -> LabelForm:
         return LabelForm("one", self.task.classes)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from farfield.storage.files import write_bytes
 from farfield.storage.outputs import Guard
 from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
-from farfield.tasks.output import Output, Predictions
+from farfield.tasks.output import Output, Predictions, Reading
 from farfield.tasks.segmentation.files import MaskPrediction, claim_masks
 from farfield.tasks.segmentation.measurements import measure, spacing_of
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 class MaskOutput(Output):
     task: "Segmentation"
     run_files = ("overlay-1.png", "overlay-2.png", "overlay-3.png")
+    usual_out = "masks"
     written_as: Annotations | None = None  # see `in_format`
 
     def prediction(
@@ -46,13 +47,22 @@ class MaskOutput(Output):
         return MaskPrediction(sample.name, mask, decoded.grid, unfamiliar, volumes, rows)
 
     def reply(self, sample: Sample, prediction: MaskPrediction) -> dict[str, Any]:
-        image = sample.images[0]
-        mask = {"mask": prediction._as_file(mask_suffix(image)), "mask_name": stem(image) + mask_suffix(image)}
+        name, suffix = stem(Path(PureWindowsPath(sample.name).name)), mask_suffix(sample.images[0])  # either slash
+        mask = {"mask": prediction._as_file(suffix), "mask_name": name + suffix}
         return {"path": prediction.path, **mask, "measurements": prediction.measurements}
 
     def in_words(self, prediction: MaskPrediction) -> str:
         counts = {row["class"]: row["objects"] for row in prediction.measurements if row["objects"]}
         return "; ".join(f"{name}: {n:,} object{'s' * (n > 1)}" for name, n in counts.items()) or "Nothing was found"
+
+    def reading(self, prediction: MaskPrediction) -> Reading:
+        rows = prediction.measurements
+        size = sum(row.get("ml", row.get("mm2", row["pixels"])) for row in rows)
+        return Reading([row["class"] for row in rows if row["objects"]] or ["Nothing found"], size, rows=rows)
+
+    @property
+    def figure_name(self) -> str:
+        return "outlined size"
 
     def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, np.ndarray]:
         return (answer.values > 0).sum((1, 2)), answer.values
