@@ -22,7 +22,7 @@ from farfield.data.cache import read_all
 from farfield.data.layouts import read_dataset
 from farfield.data.preprocessing import Preprocessing
 from farfield.models.architecture import describe
-from farfield.models.features import FeatureStore
+from farfield.models.bank import FeatureBank
 from farfield.models.frozen import frozen_network
 from farfield.training.device import Device
 
@@ -57,7 +57,7 @@ def compare(name, entries, folder, rounds, clock):
 
     def stored(precision):
         os.environ["FARFIELD_CACHE"] = tempfile.mkdtemp(dir=folder)  # so that no features are there yet
-        return FeatureStore(network, PREPROCESSING, CPU, precision).read(entries, pictures)[0]
+        return FeatureBank(network, PREPROCESSING, CPU, precision).read(entries, pictures)[0]
 
     contestants = {"plain loop": plain}
     for precision in dict.fromkeys(["float32", Device(CPU).best_precision(SIZE)]):

@@ -26,7 +26,7 @@ from farfield.geometry.batches import Batch
 from farfield.methods.base import FitContext
 from farfield.methods.ridge import Ridge
 from farfield.models.architecture import describe
-from farfield.models.features import embed
+from farfield.models.bank import embed
 from farfield.models.frozen import frozen_network
 from farfield.nn import Bottleneck
 from farfield.study.resolution import packaged_tables
@@ -77,7 +77,15 @@ def read(path, most):
 def ridge(views, labels, sites, weights):
     holder = torch.nn.ModuleDict({"head": torch.nn.Linear(views[0].shape[1], len(weights))})
     labels, sites = np.tile(labels, 2), np.tile(sites, 2)
-    context = FitContext(holder, torch.cat(views).numpy(), labels, sites, weights[labels], float, views=2)
+    context = FitContext(
+        holder,
+        torch.cat(views).numpy(),
+        labels,
+        sites,
+        weights[labels],
+        float,
+        samples=np.arange(len(labels)) % len(views[0]),
+    )
     Ridge(Ridge.Settings()).fit(context)
     return holder.head
 

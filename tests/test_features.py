@@ -13,13 +13,12 @@ from farfield.core.settings import DataSettings, ModelSettings
 from farfield.data.cache import read_all
 from farfield.data.layouts import read_dataset
 from farfield.data.preprocessing import Preprocessing
-from farfield.models import features
 from farfield.models.architecture import describe
-from farfield.models.fast_cpu import FastOnCpu
-from farfield.models.features import FeatureStore
+from farfield.models.bank import FeatureBank, embed
 from farfield.models.frozen import builder_digest, frozen_network
 from farfield.models.network import Network
-from farfield.models.predictor import amplitude_bands
+from farfield.models.precision import FastPass, lower_precisions
+from farfield.models.predictor import Predictor, amplitude_bands
 
 PREPROCESSING = Preprocessing(size=32)
 
@@ -31,7 +30,7 @@ def architecture(backbone="tiny", head="linear", **settings):
 
 def store(backbone="tiny", weights="auto", precision="float32", **settings):
     network = frozen_network(architecture(backbone, **settings), str(weights), seed=0)
-    return FeatureStore(network, PREPROCESSING, torch.device("cpu"), precision)
+    return FeatureBank(network, PREPROCESSING, torch.device("cpu"), precision)
 
 
 def as_pictures(entries):
@@ -77,8 +76,7 @@ def test_damaged_and_lost_entries_are_computed_again_and_used_ones_are_touched(e
     cut.write_bytes(cut.read_bytes()[:50])
     changed.write_bytes(changed.read_bytes()[:-40] + b"\x01" * 8 + changed.read_bytes()[-32:])
     os.utime(used, (0, 0))
-    features._rows_in_memory.cache_clear()  # as in a new process
-    assert len(store().missing(entries)) == 3 and used.stat().st_mtime > 0
+    assert len(store().missing(entries)) == 1 and used.stat().st_mtime > 0
     np.testing.assert_allclose(np.hstack(store().read(entries, as_pictures)), np.hstack(before), atol=1e-5)
 
 
@@ -135,15 +133,52 @@ def test_the_fast_linear_layer_is_a_matrix_product(shape, has_bias, avx512):
     x, weight, bias = (random.normal(size=each) for each in (shape[::-1], (5, 4), (4,)))
     x, weight = x.T, weight.T  # neither is contiguous
     given = [torch.from_numpy(each).float() for each in (x, weight, bias)[: 2 + has_bias]]
-    with torch.no_grad(), FastOnCpu():
+    with torch.no_grad(), FastPass():
         found = torch.nn.functional.linear(*given)
     np.testing.assert_allclose(found, x @ weight.T + has_bias * bias, atol=1e-5)
 
 
 def test_the_fast_linear_layer_leaves_gradients_and_lower_precision_alone(avx512):
     layer, x = torch.nn.Linear(5, 4), torch.ones(3, 5)
-    with FastOnCpu():
+    with FastPass():
         layer(x).sum().backward()
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
             assert layer(x).dtype == torch.bfloat16
     assert torch.equal(layer.weight.grad, torch.full((4, 5), 3.0))
+
+
+def wide_network(precision, tmp_path):
+    saved(tmp_path / "wide", "dinov2", VIT | {"hidden_size": 192, "num_hidden_layers": 3})
+    described = architecture(tmp_path / "wide", pooling="stages").model_copy(update={"precision": precision})
+    return frozen_network(described, "auto", seed=0).eval()
+
+
+@pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+def test_a_lower_precision_is_close_and_the_same_in_any_batch_and_in_the_bank(precision, tmp_path, monkeypatch):
+    if not lower_precisions(torch.device("cpu")):
+        pytest.skip("this processor has no lower precision")
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    network, images = wide_network(precision, tmp_path), torch.rand(5, 3, 32, 32)
+    exact, predictor = network(images).features.detach(), Predictor([network])
+    together = predictor.read(images)
+    assert 1e-5 < (together.features - exact).norm() / exact.norm() < 0.05
+    assert torch.equal(together.probabilities[3:4], predictor.read(images[3:4]).probabilities)
+    assert torch.equal(together.features, embed(network, images)[0])
+
+
+def test_a_device_without_the_models_precision_computes_in_float32(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
+    network, images = wide_network("int8", tmp_path), torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(Predictor([network]).read(images).features, network(images).features)
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(monkeypatch):
+    network, images, encode = Network(architecture()).eval(), torch.rand(7, 3, 32, 32), Network.encode
+
+    def in_little_memory(self, batch):
+        if len(batch) > 2:
+            raise torch.OutOfMemoryError
+        return encode(self, batch)
+
+    monkeypatch.setattr(Network, "encode", in_little_memory)
+    torch.testing.assert_close(embed(network, images)[0], network(images).features)

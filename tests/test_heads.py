@@ -5,11 +5,14 @@ import pytest
 import torch
 from learners import member
 from made_up import TINY, with_settings
+from sklearn.linear_model import Ridge
 
 import farfield
 from farfield.methods.base import FitContext
+from farfield.models.least_squares import least_squares
 from farfield.models.object_crop import object_crop
 from farfield.models.stage_pooling import pool_stages, pooled_width
+from farfield.storage.rows import Rows
 
 RANDOM = np.random.default_rng(0)
 DOMAINS, VIEWS = np.repeat([0, 1], [24, 16]), RANDOM.normal(size=(3, 40, 64)).astype("f")
@@ -19,7 +22,8 @@ def fitted(views, labels, logits=None, weights=1.0, **settings):
     own, count = member("ridge", classes=3, **settings), len(views)
     rows = views.reshape(-1, 64), np.concatenate([labels] * count), np.tile(DOMAINS, count)
     weights = np.tile(weights * np.ones(40), count)
-    own.methods[0].fit(FitContext(own.network, *rows, weights, lambda: 0, None, logits, count))
+    logits = logits if logits is None else np.concatenate([logits] * count)
+    own.methods[0].fit(FitContext(own.network, *rows, weights, lambda: 0, None, logits, np.tile(np.arange(40), count)))
     return own.network.head.weight.detach().double().numpy(), own.network.head.bias.detach().numpy()
 
 
@@ -38,6 +42,21 @@ def test_ridge_solves_its_normal_equations_for_each_outputs_known_samples():
         np.testing.assert_allclose(weight[output], expected, atol=1e-4)
         assert bias[output] == pytest.approx(np.average(y - x @ expected, weights=w), abs=1e-4)
     assert not weight[2].any()
+
+
+@pytest.mark.parametrize("count", [9, 90])
+def test_least_squares_is_scikit_learns_with_fewer_rows_than_columns_and_with_more(count):
+    random = np.random.default_rng(count)
+    inputs, targets, weights = random.normal(size=(count, 20)), random.normal(size=(count, 2)), random.random(count)
+    blocks = zip(*(np.array_split(each, 4) for each in (inputs, targets, weights)), strict=True)
+    expected = Ridge(0.7, fit_intercept=False).fit(inputs, targets, weights).coef_
+    np.testing.assert_allclose(least_squares(blocks, 0.7), expected, atol=1e-4)
+
+
+def test_rows_on_disk_read_as_the_array_does():
+    rows, places = Rows(VIEWS), np.array([100, 3, 3, 41])
+    assert rows.shape == (120, 64) and np.array_equal(rows[places], VIEWS.reshape(120, 64)[places])
+    assert np.array_equal(rows.only(places)[1:], VIEWS.reshape(120, 64)[places[1:]])
 
 
 def test_ridge_tells_apart_classes_that_share_no_site_and_never_answers_an_absent_one():

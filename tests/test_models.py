@@ -101,7 +101,7 @@ def test_frozen_features_are_computed_once_and_the_model_predicts_from_pictures(
     for row in read_rows(model.parent / "predictions-test.csv")[::8]:
         (prediction,) = farfield.load(model).predict(pictures / row["path"])
         assert prediction.probabilities["cat"] == pytest.approx(float(row["cat"]), abs=1e-4)
-    monkeypatch.setattr("farfield.models.features.embed", None)
+    monkeypatch.setattr("farfield.models.bank.embed", None)
     farfield.train(pictures, out=tmp_path / "second", method="cfnn+coral+sma", target="a", seed=1, **options)
     with pytest.raises(farfield.InputError, match="tafcal works inside the backbone"):
         farfield.train(pictures, out=tmp_path / "third", **options)

@@ -4,14 +4,12 @@ import copy
 import math
 import time
 
-import numpy as np
-
 from farfield.adaptation.site import SiteModel
 from farfield.core.settings import AugmentSettings
 from farfield.functional.random import seeded
-from farfield.methods.base import FitContext
 from farfield.methods.decoder import Decoder
-from farfield.training.fitter import stored_views
+from farfield.models.network import Network
+from farfield.training.fitter import StoredViews
 
 STEPS, RATE, TIMED_STEPS = 150, 3e-3, 3
 ALL_VIEWS, MOST_VIEWS = 40, 8  # of all masks together, and of one
@@ -22,17 +20,16 @@ def refit_decoder(model: SiteModel) -> None:
     plain = model.card.model_copy(update={"steps": []}).make_task()
     count = min(MOST_VIEWS, math.ceil(ALL_VIEWS / len(model.labelled)))
     for place, network in enumerate(model.networks):
-        task = plain.with_features_of(network, model.predictor.device)
-        maps, masks, images = stored_views(task, model.labelled, count, VIEWS)
-        context = FitContext(network, maps, masks, np.zeros(len(masks), int), np.ones(len(masks)), lambda: 0, images)
+        task = plain.with_features_of([network], model.predictor.device)
+        views = StoredViews.of(task, model.labelled, (count - 1) * len(model.labelled), VIEWS)
         before, start = copy.deepcopy(network.head.state_dict()), time.monotonic()
-        _fit(context, TIMED_STEPS)
+        _fit(network, views, TIMED_STEPS)
         affordable = TIMED_STEPS * model.seconds_left / (len(model.networks) - place) / (time.monotonic() - start)
         if affordable > TIMED_STEPS:
             network.head.load_state_dict(before)
-            _fit(context, int(min(STEPS, affordable)))
+            _fit(network, views, int(min(STEPS, affordable)))
 
 
-def _fit(context: FitContext, steps: int) -> None:
+def _fit(network: Network, views: StoredViews, steps: int) -> None:
     with seeded("decoder"):
-        Decoder(Decoder.Settings(steps=steps, lr=RATE)).fit(context)
+        views.fit(Decoder(Decoder.Settings(steps=steps, lr=RATE)), network)

@@ -9,7 +9,6 @@ import numpy as np
 
 from farfield.automl.attempts import Attempt
 from farfield.automl.table import LeftOutTable, next_site
-from farfield.models.frozen import forget_backbones
 from farfield.pipeline.card import CARD, ModelCard, Verdict, read_model, write_model
 from farfield.study.runner import Runner
 from farfield.tasks.steps import CloserLook
@@ -26,7 +25,6 @@ def train_members(members: Sequence[Attempt], folder: Path, runner: Runner, dead
     if not all(trial.finished for trial in trials):
         return False
     if len(members) > 1:
-        forget_backbones()  # saving takes several copies of the weights, and is the peak of memory
         cards, predictors = zip(*(read_model(trial.folder) for trial in trials), strict=True)
         card = cards[0].model_copy(update={"members": [member for each in cards for member in each.members]})
         write_model(folder, card, card.make_task().predictor([each.first for each in predictors]))

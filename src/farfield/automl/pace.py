@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from farfield.data.splits import Sources
-from farfield.models.features import view_precision
+from farfield.models.bank import view_precision
 from farfield.study.dry_run import TRIED_SAMPLES, time_a_step
 from farfield.study.trial import Trial
 from farfield.training.device import Device

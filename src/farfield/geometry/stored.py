@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from farfield.geometry.batches import Batch
 from farfield.geometry.sizes import resize
 from farfield.geometry.whole import WholePictures, by_sample
 from farfield.geometry.windows import Windows
-from farfield.models.features import FeatureStore
+from farfield.models.bank import FeatureBank, Pictures
 from farfield.models.predictor import Predictor, PredictorOutput
 
 TIMED_PICTURES = 16
@@ -29,17 +28,19 @@ class StoredGeometry(Geometry):
 
     augments = False
 
-    def __init__(self, preprocessing: Preprocessing, store: FeatureStore) -> None:
+    def __init__(self, preprocessing: Preprocessing, banks: Sequence[FeatureBank]) -> None:
+        """There is a bank for each of a model's backbones. Training has one."""
         super().__init__(preprocessing)
-        self.store = store
+        self.banks, self.bank = banks, banks[0]
 
     def prepare(self, entries: Sequence[CachedSample]) -> list[CachedSample]:
         entries = super().prepare(entries)
-        self.store.fill(entries, self.pictures)
+        for bank in self.banks:
+            bank.fill(entries, self.pictures)
         return entries
 
     def seconds_to_prepare(self, entries: Sequence[CachedSample]) -> float:
-        missing = self.store.missing(entries)
+        missing = self.bank.missing(entries)
         start = time.perf_counter()
         done = self.prepare(missing[:TIMED_PICTURES])
         return (time.perf_counter() - start) * (len(missing) - len(done)) / max(1, len(done))
@@ -56,26 +57,44 @@ class StoredGeometry(Geometry):
         return augment(batch, torch.from_numpy(draws), settings, colour=batch.images.shape[1] == 3) if number else batch
 
     def features(self, entries: Sequence[CachedSample], number: int, settings: AugmentSettings) -> np.ndarray:
-        def pictures(some: Sequence[CachedSample]) -> Tensor:
-            return self.view(some, torch.zeros(len(some)), number, settings).images
+        return self.bank.read(entries, self._pictures_of(number, settings), _view_name(number, settings))[0]
 
-        return self.store.read(entries, pictures, f"{number} {settings}" if number else "")[0]
+    def fill(self, entries: Sequence[CachedSample], number: int, settings: AugmentSettings) -> None:
+        self.bank.fill(entries, self._pictures_of(number, settings), _view_name(number, settings))
+
+    def _pictures_of(self, number: int, settings: AugmentSettings) -> Pictures:
+        return lambda entries: self.view(entries, torch.zeros(len(entries)), number, settings).images
+
+    def missing(self, entries: Sequence[CachedSample], number: int, settings: AugmentSettings) -> list[CachedSample]:
+        """The entries whose view of this number is not in the bank yet."""
+        return self.bank.missing(entries, _view_name(number, settings))
+
+    def stored(self, predictor: Predictor, entries: Sequence[CachedSample]) -> tuple[list[Tensor], Tensor]:
+        """The features for each of the predictor's networks, and the styles of the first."""
+        banks = (
+            next(each for each in self.banks if each.architecture == own.architecture) for own in predictor.members
+        )
+        features, styles = zip(*(bank.read(entries, self.pictures) for bank in banks), strict=True)
+        return list(map(torch.from_numpy, features)), torch.from_numpy(styles[0])
+
+
+def _view_name(number: int, settings: AugmentSettings) -> str:
+    return f"{number} {settings}" if number else ""
 
 
 class StoredFeatures(StoredGeometry, WholePictures):
     def _input(self, entry: CachedSample) -> np.ndarray:
-        return self.store.read([entry], self.pictures)[0][0]
+        return self.bank.read([entry], self.pictures)[0][0]
 
     def all_inputs(self, entries: Sequence[CachedSample], where: torch.device, room: float) -> Tensor | None:
-        features = torch.from_numpy(self.store.read(entries, self.pictures)[0])
+        features = torch.from_numpy(self.bank.read(entries, self.pictures)[0])
         return features.to(where) if where.type == "cpu" or features.nbytes <= room else None
 
     def apply_to_cached(
         self, predictor: Predictor, entries: Sequence[CachedSample], *, slices: int | None = None
     ) -> Iterator[Iterable[PredictorOutput]]:
         for chunk in chunks(entries):
-            features, styles = map(torch.from_numpy, self.store.read(chunk, self.pictures))
-            yield from by_sample(replace(predictor.read(features), style=styles))
+            yield from by_sample(predictor.read_stored(*self.stored(predictor, chunk)))
 
 
 class StoredMaps(StoredGeometry, Windows):
@@ -83,7 +102,6 @@ class StoredMaps(StoredGeometry, Windows):
         self, predictor: Predictor, entries: Sequence[CachedSample], *, slices: int | None = None
     ) -> Iterator[Iterable[PredictorOutput]]:
         for entry in entries:
-            maps, styles = map(torch.from_numpy, self.store.read([entry], self.pictures))
-            output = predictor.read(self.pictures([entry]), maps)
+            output = predictor.read_stored(*self.stored(predictor, [entry]), self.pictures([entry]))
             probabilities = resize(output.probabilities, list(entry.info.shape[2:]))
-            yield [PredictorOutput(probabilities[0], output.features[0], styles[0])]
+            yield [PredictorOutput(probabilities[0], output.features[0], output.style[0])]

@@ -63,6 +63,7 @@ class Method(nn.Module):
     needs_domains: ClassVar[bool] = False
     needs_backbone: ClassVar[bool] = False  # it works on images or maps, so not on a frozen backbone's features
     needs_frozen: ClassVar[bool] = False  # it works on a frozen backbone's features only, as any that has `fit`
+    reads_in_parts: ClassVar[bool] = False  # its `fit` only indexes features, images and masks, so they stay on disk
     shapes_features: ClassVar[bool] = False  # it acts on the features alone, so something before them must train
     cost: ClassVar[float] = 1.0  # a step's time over ERM's
     head: ClassVar[Head | None] = None  # the head that `model.head = "auto"` gives a classifier

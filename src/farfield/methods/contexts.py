@@ -212,7 +212,7 @@ class FitContext:
     validation_score: Callable[[], float]  # of the network as it is, to choose among a method's own settings
     images: np.ndarray | None = None  # to segment: (N, C, H, W) bytes, with maps as `features` and masks as `labels`
     logits: np.ndarray | None = None  # (N, outputs) to fit where `labels` are not classes; NaN is unknown
-    views: int = 1  # the N rows are so many runs of all the samples: first as they are, then augmented
+    samples: np.ndarray | None = None  # (N,) the sample that each row is a view of; by default, one of its own
 
 
 class StepContext(Protocol):

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from farfield.methods.base import Family, FitContext, Method
 from farfield.models.light_decoder import SUBCELLS, LightDecoder, colour_statistics
+from farfield.storage.rows import Rows
 
 VIEWS, CROPS, CROP = 8, 2, 48  # a step takes so many views whole for their maps, and crops of each for their pixels
 ON_OBJECT = 0.5  # share of the crops
@@ -20,6 +21,7 @@ class Decoder(Method):
     family = Family.FROZEN
     tasks = ("segmentation",)
     head = "decoder"
+    reads_in_parts = True
 
     class Settings(Method.Settings):
         steps: PositiveInt = Field(400, description="Length of the fit")
@@ -29,20 +31,23 @@ class Decoder(Method):
     def fit(self, context: FitContext) -> None:
         decoder, where, steps = context.network.head, context.network.mean.device, self.settings.steps
         assert isinstance(decoder, LightDecoder) and context.images is not None
-        maps, images, masks = map(torch.from_numpy, (context.features, context.images, context.labels))
-        classes, side, cells = len(decoder.prior), masks.shape[-1], SUBCELLS * maps.shape[1]
-        small = torch.cat([F.adaptive_avg_pool2d(_one_hot(each, classes), cells) for each in masks.split(8)])
-        mean, spread = map(torch.cat, zip(*(colour_statistics(each / 255) for each in images.split(8)), strict=True))
+        classes, side, cells = len(decoder.prior), context.labels.shape[-1], SUBCELLS * context.features.shape[1]
+        parts = [slice(start, start + VIEWS) for start in range(0, len(context.labels), VIEWS)]
+        one_hot = (_one_hot(torch.from_numpy(context.labels[part]), classes) for part in parts)
+        all_small = Rows(F.adaptive_avg_pool2d(each, cells).numpy() for each in one_hot)
         if not decoder.prior.any():  # one that has learned before goes on from there
-            decoder.prior.copy_(small.mean((0, 2, 3)).clamp_min(1e-3).log().view(-1, 1, 1))
+            shares = torch.from_numpy(sum(all_small[part].mean((2, 3)).sum(0) for part in parts) / len(all_small))
+            decoder.prior.copy_(shares.clamp_min(1e-3).log().view(-1, 1, 1))
         optimizer = torch.optim.AdamW(
             decoder.train().parameters(), self.settings.lr, (0.9, 0.99), weight_decay=0.05, fused=True
         )
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda at: min((at + 1) / WARMUP, steps - at) / steps)
         crop = min(CROP, side)
         for _ in range(steps):
-            views = torch.randint(len(masks), (VIEWS,))
-            owners, corners = views.repeat_interleave(CROPS), _corners(small[views], side, crop)
+            views, stored = torch.randint(len(all_small), (VIEWS,)), (context.features, context.images, context.labels)
+            maps, images, masks, small = (torch.from_numpy(each[views.numpy()]) for each in (*stored, all_small))
+            mean, spread = colour_statistics(images / 255)
+            owners, corners = torch.arange(VIEWS).repeat_interleave(CROPS), _corners(small, side, crop)
             places = [
                 (view, ..., slice(y, y + crop), slice(x, x + crop))
                 for view, (y, x) in zip(owners.tolist(), corners.tolist(), strict=True)
@@ -50,11 +55,11 @@ class Decoder(Method):
             pixels = _recoloured((torch.stack([images[each] for each in places]) / 255 - mean[owners]) / spread[owners])
             pixels = _refocused(pixels)
             true = _one_hot(torch.stack([masks[each] for each in places]), classes).to(where)
-            features, coarse = decoder.meaning(maps.index_select(0, views).to(where))
+            features, coarse = decoder.meaning(maps.to(where))
             seen = (_cropped(each, corners.to(where), side, crop) for each in (features, coarse))
             logits = decoder.detail(pixels.to(where, memory_format=torch.channels_last), *seen)
             optimizer.zero_grad()
-            (_loss(logits, true) + _loss(coarse, small[views].to(where))).backward()
+            (_loss(logits, true) + _loss(coarse, small.to(where))).backward()
             optimizer.step()
             schedule.step()
         decoder.eval()

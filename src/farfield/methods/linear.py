@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat
 
 from farfield.core.search import LogUniform
 from farfield.methods.base import Family, FitContext, Method
+from farfield.models.least_squares import feature_scale
 
 USUAL_PENALTY = 0.1
 ABSENT = -1e4  # the logit of a class that no training sample has
@@ -32,15 +33,10 @@ class Linear(Method):
 
 
 def fit_head(context: FitContext, features: np.ndarray, penalty: float = USUAL_PENALTY) -> None:
-    """Set the network's head from the (N, width) features that it receives for the training samples.
-
-    They are standardized to a mean squared norm of about one, so that a penalty means the same for any backbone.
-    """
+    """Set the network's head from the (N, width) features that it receives for the training samples."""
     from sklearn.linear_model import LogisticRegression  # slow to import, and every command imports every method
 
-    mean, spread = features.mean(0, dtype=np.float64), features.std(0, dtype=np.float64)
-    # The floor keeps a feature that hardly varies over the sources from deciding alone at another site.
-    scale = (spread + 0.1 * spread.mean() + 1e-12) * np.sqrt(features.shape[1])
+    mean, scale = features.mean(0, dtype=np.float64), feature_scale(features.std(0, dtype=np.float64))
     head, present = context.network.head, np.unique(context.labels)
     weight, bias = np.zeros(head.weight.shape), np.full(len(head.weight), ABSENT)
     bias[present] = 0

@@ -11,6 +11,7 @@ from farfield.storage.records import Stored
 OWN_BACKBONE = "own"
 LEAST_SIDE = 32  # that most backbones can take
 Head = Literal["linear", "bottleneck", "sigmoid", "kernel", "decoder"]
+Precision = Literal["float32", "bfloat16", "int8"]
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -42,6 +43,7 @@ class Architecture(Stored):
     pooling: Literal["own", "stages"] = "own"
     crop: Literal["none", "centre", "object"] = "none"
     side: int | None = None  # at which the backbone sees the input, if not at its size
+    precision: Precision = "float32"  # of a frozen backbone's linear layers, on a CPU that has it
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -1,10 +1,10 @@
 """Frozen backbones, which a process builds, loads and digests once, and all its networks share."""
 
-import functools
 import hashlib
 import json
 import re
 import weakref
+from collections import deque
 from pathlib import Path
 
 import torch
@@ -18,6 +18,8 @@ from farfield.models.transformers import Transformers
 from farfield.models.weights import load_weights, resolve_weights
 
 _digests: weakref.WeakKeyDictionary[Backbone, str] = weakref.WeakKeyDictionary()
+_in_use: weakref.WeakValueDictionary[tuple[object, ...], Backbone] = weakref.WeakValueDictionary()
+_latest: deque[Backbone] = deque(maxlen=2)  # these outlive a run, for the next one
 
 
 def frozen_network(architecture: Architecture, weights: str, *, seed: int, builder: Builder | None = None) -> Network:
@@ -32,20 +34,14 @@ def frozen_network(architecture: Architecture, weights: str, *, seed: int, build
 def _shared(architecture: Architecture, weights: str, builder: Builder | None) -> Backbone:
     weights = resolve_weights(architecture.backbone, weights)
     head = "decoder" if architecture.dense else "linear"
-    headless = architecture.model_copy(update={"classes": 1, "head": head, "dropout": 0})
-    return _loaded(headless.model_dump_json(), weights, _last_change(Path(weights)), builder)
-
-
-@functools.lru_cache(maxsize=4)
-def _loaded(architecture: str, weights: str, last_change: int, builder: Builder | None) -> Backbone:
-    backbone = build_backbone(Architecture.model_validate_json(architecture), builder, blank=weights != "none")
-    load_weights(backbone, weights)
-    _digests[backbone] = backbone_digest(backbone)
+    headless = architecture.model_copy(update={"classes": 1, "head": head, "dropout": 0, "precision": "float32"})
+    key = headless.model_dump_json(), weights, _last_change(Path(weights)), builder
+    if (backbone := _in_use.get(key)) is None:
+        backbone = build_backbone(headless, builder, blank=weights != "none")
+        load_weights(backbone, weights)
+        _in_use[key], _digests[backbone] = backbone, backbone_digest(backbone)
+        _latest.append(backbone)
     return backbone
-
-
-def forget_backbones() -> None:
-    _loaded.cache_clear()
 
 
 def _last_change(path: Path) -> int:

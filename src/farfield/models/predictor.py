@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from farfield.functional.fourier import Blend, apply_blend
-from farfield.models.fast_cpu import FastOnCpu
 from farfield.models.network import Network, Output
+from farfield.models.precision import FastPass, precision_of
 
 STYLE_STAGE = 2
 
@@ -48,8 +48,12 @@ class Predictor(nn.Module):
         self.activation = activation
 
     @property
+    def members(self) -> list[Network]:
+        return cast(list[Network], list(self.networks))
+
+    @property
     def first(self) -> Network:
-        return cast(Network, self.networks[0])
+        return self.members[0]
 
     @property
     def device(self) -> torch.device:
@@ -59,19 +63,26 @@ class Predictor(nn.Module):
         return self._probabilities(images, [network(images) for network in self.networks])
 
     @torch.no_grad()
-    def read(self, images: Tensor, maps: Tensor | None = None) -> PredictorOutput:
-        """Probabilities with what reports and warnings need besides, on the CPU. `maps` are stored ones."""
-        images = images.to(self.device)
-        architecture = self.first.architecture
-        with FastOnCpu() if architecture.transformers_config or architecture.parts else nullcontext():
-            output, early = (
-                self.look(images) if maps is None else (self.first(images, maps.to(self.device)), images[:, 0, 0])
-            )
-            outputs = [output, *(network(images) for network in list(self.networks)[1:])]
-            probabilities = self._probabilities(images, outputs)
+    def read(self, images: Tensor) -> PredictorOutput:
+        """Probabilities with what reports and warnings need besides, on the CPU, in each backbone's own precision."""
+        if len(images) > 1 and rounds(self.members):
+            fields = zip(*(vars(self.read(each)).values() for each in images.split(1)), strict=True)
+            return PredictorOutput(*(torch.cat(each) for each in fields if each[0] is not None))
+        images, architecture = images.to(self.device), self.first.architecture
+        with FastPass(self.members) if architecture.transformers_config or architecture.frozen else nullcontext():
+            output, early = self.look(images)
+            probabilities = self._probabilities(images, [output, *(each(images) for each in self.members[1:])])
         style = style_of(early, len(images)) if early.ndim >= 4 else early[:, :0]
         parts = (probabilities, output.features, style, output.slices)
         return PredictorOutput(*(each.float().cpu() for each in parts if each is not None))
+
+    @torch.no_grad()
+    def read_stored(self, stored: Sequence[Tensor], style: Tensor, images: Tensor | None = None) -> PredictorOutput:
+        """As `read`, from each backbone's stored features. A decoder needs the images beside its maps."""
+        given = [] if images is None else [images.to(self.device)]
+        outputs = [network(*given, each.to(self.device)) for network, each in zip(self.networks, stored, strict=True)]
+        probabilities = self._mean([output.logits for output in outputs])
+        return PredictorOutput(probabilities.cpu(), outputs[0].features.float().cpu(), style)
 
     def look(self, images: Tensor) -> tuple[Output, Tensor]:
         """The first network's output and its early maps, for which the input stands in if there are none."""
@@ -83,7 +94,18 @@ class Predictor(nn.Module):
         logits = [output.logits for output in outputs]
         if (axis := self.mirror_axis) is not None:
             logits += [network(images.flip(axis)).logits.flip(axis) for network in self.networks]
+        return self._mean(logits)
+
+    def _mean(self, logits: list[Tensor]) -> Tensor:
         return torch.stack([self.activation(each.float().contiguous() / self.temperature) for each in logits]).mean(0)
+
+
+def rounds(networks: Sequence[Network]) -> bool:
+    """Whether a backbone computes in a lower precision. It must then see one sample at a time.
+
+    A batch changes the order of sums, and rounding would make that small difference a visible one.
+    """
+    return any(precision_of(network) != "float32" for network in networks)
 
 
 def style_stage(network: Network) -> range:

@@ -1,12 +1,15 @@
 """The model folder: `model.json` and `model.safetensors`. It needs no download, no data and no pickle."""
 
+import errno
+import os
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from farfield.core.errors import InputError
@@ -20,7 +23,7 @@ from farfield.models.network import Network
 from farfield.models.predictor import Predictor
 from farfield.nn import TAFCal
 from farfield.pipeline.familiarity import Familiarity
-from farfield.storage.files import content_digest, file_digest, replacing, write_bytes
+from farfield.storage.files import file_digest, replacing
 from farfield.storage.records import Record, Stored
 from farfield.tasks import Task, task_named
 from farfield.tasks.source_statistics import SourceStatistics
@@ -129,12 +132,21 @@ def assemble(card: ModelCard, networks: Sequence[Network], state: Mapping[str, T
 
 def write_model(folder: Path, card: ModelCard, predictor: Predictor) -> None:
     """Replace the two files, and nothing else that the folder holds. The card gets the weights' digest."""
-    content = save({key: value.cpu().contiguous().clone() for key, value in predictor.state_dict().items()})
-    card.digest = content_digest(content)
+    state = {key: value.cpu().contiguous() for key, value in predictor.state_dict().items()}
+    owners = {value.untyped_storage().data_ptr(): key for key, value in state.items()}
+    # safetensors refuses shared memory, and a copy of everything would double the peak.
+    state |= {key: each.clone() for key, each in state.items() if owners[each.untyped_storage().data_ptr()] != key}
     # The card takes its place first, so that a folder whose writer was killed still says whose it is.
     with replacing(folder / WEIGHTS) as weights_file, replacing(folder / CARD) as card_file:
-        write_bytes(weights_file, content)
+        try:
+            save_file(state, weights_file)
+        except SafetensorError as error:  # such as a full disk
+            raise OSError(errno.EIO, str(error), str(weights_file)) from error
+        with weights_file.open("rb+") as file:
+            os.fsync(file.fileno())
+        card.digest = file_digest(weights_file)
         card.write(card_file)
+        shutil.copymode(card_file, weights_file)  # safetensors leaves its file readable to the owner alone
 
 
 def find_model(folder: Path) -> Path:
@@ -169,11 +181,11 @@ def as_parent(weights_file: Path | None) -> Parent | None:
 
 def read_model(folder: Path, builder: Builder | None = None) -> tuple[ModelCard, Predictor]:
     folder = find_model(folder)
-    card, content = ModelCard.read(folder / CARD), (folder / WEIGHTS).read_bytes()
-    _check_digest(folder / WEIGHTS, card, content_digest(content))
+    card = ModelCard.read(folder / CARD)
+    _check_digest(folder / WEIGHTS, card, file_digest(folder / WEIGHTS))
     try:
         networks = [Network.blank(member.architecture, builder=builder) for member in card.members]
-        return card, assemble(card, networks, load(content))
+        return card, assemble(card, networks, load_file(folder / WEIGHTS))
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise InputError(
             f"{folder / WEIGHTS} is damaged or belongs to another network ({str(error)[:200]}): copy the folder again."

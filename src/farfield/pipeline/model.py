@@ -159,10 +159,9 @@ class Model:
         return list(progress(outcomes, title, len(entries)))
 
     def on_stored_features(self) -> "Model":
-        """The same model. If one frozen backbone serves all its networks, `assess` keeps features in the cache."""
+        """The same model. If its backbones are frozen, `assess` keeps their features in the bank."""
         model = Model(self.card, self.module, self.files)
-        if all(member.architecture == self.card.architecture for member in self.card.members):
-            model.task = model.task.with_features_of(self.module.first, self.module.device)
+        model.task = model.task.with_features_of(self.module.members, self.module.device)
         return model
 
     def facts(self) -> dict[str, str]:

@@ -22,7 +22,7 @@ from farfield.geometry.base import Geometry, Window, some_slices
 from farfield.geometry.stored import StoredFeatures, StoredGeometry
 from farfield.geometry.whole import WholePictures
 from farfield.metrics.metric import METRICS, Estimate
-from farfield.models.features import FeatureStore
+from farfield.models.bank import FeatureBank
 from farfield.models.network import Network
 from farfield.models.predictor import Predictor, PredictorOutput
 from farfield.tasks.calibrator import Calibrator
@@ -184,13 +184,15 @@ class Task(ABC):
         """How large the things in these samples usually appear, where their labels tell."""
         return None
 
-    def with_features_of(self, network: Network, where: torch.device, precision: str = "float32") -> Self:
-        """The same task on stored features, if the network's backbone is frozen."""
-        if not network.architecture.frozen:
+    def with_features_of(self, networks: Sequence[Network], where: torch.device, precision: str = "float32") -> Self:
+        """The same task on the feature bank, if the backbones are frozen and no step needs a further look."""
+        if any(step.looks_again for step in self.steps) or not all(each.architecture.frozen for each in networks):
             return self
         task = copy.copy(self)
         kind = StoredBags if isinstance(self.geometry, Bags) else self.stored_geometry_kind
-        task.geometry = kind(self.preprocessing, FeatureStore(network, self.preprocessing, where, precision))
+        task.geometry = kind(
+            self.preprocessing, [FeatureBank(e, self.preprocessing, where, precision) for e in networks]
+        )
         return task
 
     # Answering

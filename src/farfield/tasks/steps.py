@@ -1,27 +1,32 @@
 """What a model does around its networks. Each is fitted where a site was left out, and stored in the card."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import PositiveFloat
 
 from farfield.storage.records import Stored
 
 
-class Temperature(Stored):
+class AnyStep(Stored):
+    looks_again: ClassVar[bool] = False  # it shows the networks other inputs, so stored features cannot serve it
+
+
+class Temperature(AnyStep):
     """The logits are divided by `value`."""
 
     kind: Literal["temperature"] = "temperature"
     value: PositiveFloat
 
 
-class Mirror(Stored):
+class Mirror(AnyStep):
     """A segmenter's probabilities are averaged with those for the window's mirror image."""
 
     kind: Literal["mirror"] = "mirror"
+    looks_again: ClassVar[bool] = True
 
 
-class RemoveSmall(Stored):
+class RemoveSmall(AnyStep):
     """An object that is smaller than this share of the largest of its class becomes background."""
 
     kind: Literal["remove-small"] = "remove-small"
@@ -29,13 +34,14 @@ class RemoveSmall(Stored):
     across_classes: bool = False  # all foreground counts as one class
 
 
-class CloserLook(Stored):
+class CloserLook(AnyStep):
     """A segmenter of whole pictures looks again at a crop around what it found, and both answers are averaged."""
 
     kind: Literal["closer-look"] = "closer-look"
+    looks_again: ClassVar[bool] = True
 
 
-class Thresholds(Stored):
+class Thresholds(AnyStep):
     """A label is found where its probability reaches its value."""
 
     kind: Literal["thresholds"] = "thresholds"
@@ -44,7 +50,7 @@ class Thresholds(Stored):
     unbacked: list[str] = []  # the labels whose samples were too few to show that it does
 
 
-class Margin(Stored):
+class Margin(AnyStep):
     """A number's interval runs `width` below and above it, to hold this `share` of the true values."""
 
     kind: Literal["margin"] = "margin"

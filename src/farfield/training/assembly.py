@@ -50,7 +50,7 @@ class Assembly:
             setup = SetupContext(network, class_counts, schedule.steps)
             members.append(Member(setup, choices, derive_seed(seed, "methods", number)))
         learner = Learner(members, task.make_loss(sources.train, settings.train))
-        task = task.with_features_of(members[0].network, device.where, settings.train.precision)
+        task = task.with_features_of([members[0].network], device.where, settings.train.precision)
         held = held_in_memory(task.geometry.prepare([*sources.val, *sources.train]))
         sources = Sources(train=held[len(sources.val) :], val=held[: len(sources.val)])
         return (Fitter if fitted else Trainer)(learner, task, sources, schedule, settings, seed, device)

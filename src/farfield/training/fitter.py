@@ -1,9 +1,10 @@
 """In place of the loop, for a method that is fitted in one go on a frozen backbone's features."""
 
-import itertools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,9 @@ from farfield.data.splits import domain_indices
 from farfield.functional.random import seeded
 from farfield.geometry.base import Window, chunks
 from farfield.geometry.stored import StoredGeometry, StoredMaps
-from farfield.methods.base import FitContext
+from farfield.methods.base import FitContext, Method
+from farfield.models.network import Network
+from farfield.storage.rows import Rows
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome, feature_norms
 from farfield.training.checkpoint import TrainingState
@@ -29,28 +32,16 @@ class Fitter(Trainer):
 
     def fit(self, checkpoint: Path, title: str, log: Callable[[Validation], None]) -> TrainingState:
         start, (member,), entries = time.monotonic(), self.learner.members, self.sources.train
-        predictor, views = self.task.predictor([member.network]).eval(), 1 + self.settings.train.views
-        features, labels, images = stored_views(self.task, entries, views, self.settings.augment)
+        predictor = self.task.predictor([member.network]).eval()
+        views = StoredViews.of(self.task, entries, self.settings.train.views * len(entries), self.settings.augment)
 
         def validate() -> tuple[float | None, list[Outcome]]:
             outcomes = list(self.task.assess(predictor, self.sources.val))
             return self.validation_score(outcomes), outcomes
 
-        class_weights = getattr(self.learner.task_loss, "weights", None)
-        weights = np.ones(len(labels)) if class_weights is None else class_weights.cpu().numpy()[labels]
-        context = FitContext(
-            member.network,
-            features,
-            labels,
-            np.tile(domain_indices(entries), views),
-            weights,
-            lambda: self.direction * (validate()[0] or 0),
-            images,
-            self.task.linear_targets(labels) if labels.ndim == 2 else None,
-            views,
-        )
-        with torch.no_grad(), seeded(self.seed, "fit"):
-            member.in_charge_of("fit").fit(context)
+        with seeded(self.seed, "fit"):
+            method, loss_of = member.in_charge_of("fit"), self.learner.task_loss
+            views.fit(method, member.network, loss_of, score=lambda: self.direction * (validate()[0] or 0))
         some = entries[:: 1 + len(entries) // self.task.style_samples]
         loss = float(np.mean([each.loss for each in self.task.assess(predictor, some, thorough=False)]))
         score, outcomes = validate()
@@ -63,21 +54,57 @@ class Fitter(Trainer):
         )
 
 
-def stored_views(
-    task: Task, entries: Sequence[CachedSample], count: int, augment: AugmentSettings
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The features and targets of `count` views of each sample, and for a decoder their pixels as bytes."""
-    geometry, size = task.geometry, task.preprocessing.window
-    assert isinstance(geometry, StoredGeometry)
-    features = np.concatenate([geometry.features(entries, view, augment) for view in range(count)])
-    targets = [task.target(entry, Window((slice(None),), list(size), size)) for entry in entries]
-    if not isinstance(geometry, StoredMaps):
-        return features, np.array(targets * count), None
-    images, masks = [], []
-    for view, places in itertools.product(range(count), chunks(range(len(entries)), 8)):
-        batch = geometry.view(
-            [entries[at] for at in places], torch.stack([targets[at] for at in places]), view, augment
-        )
-        images.append((255 * batch.images).round().byte())
-        masks.append(batch.labels.short())
-    return features, torch.cat(masks).numpy(), torch.cat(images).numpy()
+@dataclass(frozen=True)
+class StoredViews:
+    """What a head or a decoder learns from, on disk: a row for each view of each sample."""
+
+    task: Task
+    entries: Sequence[CachedSample]
+    samples: np.ndarray  # each row's place among the entries
+    features: Rows
+    targets: Rows
+    images: Rows | None  # as bytes, for a decoder
+
+    @classmethod
+    def of(cls, task: Task, entries: Sequence[CachedSample], augmented: int, augment: AugmentSettings) -> Self:
+        """Every sample as it is, and then so many `augmented` views, going round the samples in their order."""
+        geometry, size = task.geometry, task.preprocessing.window
+        assert isinstance(geometry, StoredGeometry)
+        features, targets, images = Rows(), Rows(), Rows()
+        for view, start in enumerate(range(0, count := len(entries) + augmented, len(entries))):
+            shown = entries[: count - start]
+            geometry.fill(shown, view, augment)
+            for some in chunks(shown, 8):
+                features.append(geometry.features(some, view, augment))
+                wanted = [task.target(entry, Window((slice(None),), list(size), size)) for entry in some]
+                if isinstance(geometry, StoredMaps):
+                    batch = geometry.view(some, torch.stack(wanted), view, augment)
+                    images.append((255 * batch.images).round().byte().numpy())
+                    targets.append(batch.labels.short().numpy())
+                else:
+                    targets.append(np.array(wanted))
+        return cls(task, entries, np.arange(count) % len(entries), features, targets, images if len(images) else None)
+
+    @torch.no_grad()
+    def fit(
+        self,
+        method: Method,
+        network: Network,
+        task_loss: torch.nn.Module | None = None,
+        *,
+        only: Sequence[int] | None = None,
+        score: Callable[[], float] = float,
+    ) -> None:
+        """Fit the network's head to all the samples, or to `only` some. The `task_loss` may weigh the classes."""
+        rows = np.arange(len(self.samples)) if only is None else np.flatnonzero(np.isin(self.samples, only))
+
+        def given(stored: Rows) -> Any:
+            return stored.only(rows) if method.reads_in_parts else stored[rows]
+
+        labels = given(self.targets) if self.images else self.targets[rows]
+        class_weights = getattr(task_loss, "weights", None)
+        weights = np.ones(len(rows)) if class_weights is None else class_weights.cpu().numpy()[labels]
+        logits = self.task.linear_targets(labels) if len(labels.shape) == 2 else None
+        samples, images = self.samples[rows], self.images and given(self.images)
+        domains = domain_indices(self.entries)[samples]
+        method.fit(FitContext(network, given(self.features), labels, domains, weights, score, images, logits, samples))

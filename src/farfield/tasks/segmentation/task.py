@@ -85,9 +85,6 @@ class Segmentation(Task):
     def make_geometry(self) -> Windows:
         return (CloserWindows if CloserLook() in self.steps else Windows)(self.preprocessing)
 
-    def with_features_of(self, network: Network, where: torch.device, precision: str = "float32") -> Self:
-        return self if self.steps else super().with_features_of(network, where, precision)  # steps look again
-
     @property
     def coding(self) -> MaskCoding:
         assert self.preprocessing.masks
