@@ -247,7 +247,7 @@ def test_work_is_dropped_when_its_client_hangs_up(model, pictures, jobs, monkeyp
     with served(model) as client:
         with sending(client.base_url.port, multipart(*[file.read_bytes()] * 40)):
             began.wait(60)
-        until(lambda: jobs[0].abandoned)
+        until(lambda: jobs and jobs[0].abandoned)
         free.set()
         assert post(client, file).is_success
     assert passes == [1] and not list(tmp_path.iterdir())
