@@ -143,5 +143,10 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def content_digest(content: bytes) -> str:
+    """Equal to `file_digest` of a file with this content."""
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("FARFIELD_CACHE") or Path.home() / ".cache" / "farfield")
