@@ -33,6 +33,7 @@ from .methods.contexts import RunContext as RunContext
 from .methods.contexts import SetupContext as SetupContext
 from .methods.contexts import StepContext as StepContext
 from .nn.attachment import attach as attach
+from .pipeline.heat_maps import HeatMap as HeatMap
 from .pipeline.model import Model as Model
 from .report.page import Report as Report
 from .server.application import asgi_app as asgi_app

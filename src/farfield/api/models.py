@@ -40,6 +40,7 @@ def predict(
     *,
     out: PathLike,
     format: str | None = None,
+    explain: PathLike | None = None,
     network: Builder | None = None,
     device: str = "auto",
     overwrite: bool = False,
@@ -47,11 +48,14 @@ def predict(
     """Write `out`, a CSV table or a folder of masks. Bad files raise `InputError` after the rest is written.
 
     `format` writes masks for a labelling tool: coco, labelme, yolo, geojson or dicom-seg.
+    `explain` is a folder for heat maps, which show where the evidence for each answer lies.
 
     Example:
         farfield.predict("runs/a/model", ["new-site", "x.jpg"], out="predictions.csv")
     """
-    opened(model, network, device).write_predictions(paths, out=out, format=format, overwrite=overwrite)
+    opened(model, network, device).write_predictions(
+        paths, out=out, format=format, explain=explain, overwrite=overwrite
+    )
 
 
 def settings_for(card: ModelCard, settings: Mapping[str, Any] | None, skip_bad: bool) -> DataSettings:

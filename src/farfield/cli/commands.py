@@ -136,12 +136,15 @@ def predict(
     paths: Annotated[list[Path], Argument(help="Files, folders (searched at any depth) or a manifest.")],
     out: Annotated[Path, Option(help="predictions.csv, or a folder for masks.")],
     format: Annotated[str | None, Option(help="Write masks as coco, labelme, yolo, geojson or dicom-seg.")] = None,
+    explain: Annotated[Path | None, Option(metavar="DIR", help="A folder for a heat map of each answer.")] = None,
     device: flag.Device = "auto",
     overwrite: flag.Overwrite = False,
 ) -> None:
     """Classify pictures, or segment pictures and scans."""
-    farfield.predict(model, paths, out=out, format=format, device=device, overwrite=overwrite)
+    farfield.predict(model, paths, out=out, format=format, explain=explain, device=device, overwrite=overwrite)
     print(f"Predictions: {out}")
+    if explain:
+        print(f"Heat maps: {explain}")
 
 
 app.command()(site.check)

@@ -1,10 +1,10 @@
 """A sample at a size to judge it by, for the service's pages."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from farfield.display.pictures import as_shown, grey_window
@@ -12,6 +12,10 @@ from farfield.display.pictures import as_shown, grey_window
 SIDES = (448, 1024)  # the least and the most, of the longer one
 MOST_SLICES = 8
 OUTLINES = np.array([(240, 228, 66), (86, 180, 233), (213, 94, 0), (0, 158, 115), (204, 121, 167)], np.uint8)
+HEAT = np.array(
+    [(0, 120, 20, 140, 0), (0.15, 120, 20, 140, 0), (0.5, 235, 60, 30, 0.5), (1, 255, 235, 60, 0.7)]
+)  # RGBA
+IN_A_ROW = 3
 
 
 def previews(stack: np.ndarray, weights: np.ndarray | None = None, mask: np.ndarray | None = None) -> dict[str, bytes]:
@@ -34,14 +38,47 @@ def jpegs(stack: np.ndarray, places: Iterable[int], mask: np.ndarray | None = No
     return [_jpeg(*as_shown(stack[at], *([] if mask is None else [mask[at]]), window=window)) for at in places]
 
 
-def _jpeg(rgb: np.ndarray, *upright: np.ndarray) -> bytes:
-    longer = max(rgb.shape[:2])
-    height, width = (max(1, round(np.clip(longer, *SIDES) * side / longer)) for side in rgb.shape[:2])
-    shown = np.array(Image.fromarray(rgb).resize((width, height), Image.Resampling.BILINEAR))
+def heat_preview(image: np.ndarray, heat: np.ndarray) -> bytes:
+    """A JPEG of a channels-last slice in grey, so that all colour is heat: none at 0, then purple, red and yellow."""
+    rgb, heat = as_shown(image, heat)
+    grey = _enlarged(rgb).convert("L")
+    heat = np.asarray(Image.fromarray(heat).resize(grey.size, Image.Resampling.BILINEAR))
+    *colour, opacity = (np.interp(heat, HEAT[:, 0], column) for column in HEAT.T[1:])
+    return _encoded(np.dstack([opacity * each + (1 - opacity) * np.asarray(grey) for each in colour]).astype(np.uint8))
+
+
+def side_by_side(previews: Mapping[str, bytes]) -> bytes:
+    """One PNG of previews of one size, each with its caption in a corner."""
+    pictures = [Image.open(io.BytesIO(each)) for each in previews.values()]
+    (width, height), columns = pictures[0].size, min(len(pictures), IN_A_ROW)
+    sheet, content = Image.new("RGB", (columns * width, -(-len(pictures) // columns) * height)), io.BytesIO()
+    for number, (caption, picture) in enumerate(zip(previews, pictures, strict=True)):
+        font = ImageFont.load_default(15)
+        ImageDraw.Draw(picture).text((5, 3), caption, "white", font, stroke_width=2, stroke_fill="black")
+        sheet.paste(picture, (number % columns * width, number // columns * height))
+    sheet.save(content, "PNG", compress_level=1)
+    return content.getvalue()
+
+
+def _jpeg(image: np.ndarray, *masks: np.ndarray) -> bytes:
+    rgb, *upright = as_shown(image, *masks)
+    shown = np.array(_enlarged(rgb))
     for mask in upright:
-        classes = np.asarray(Image.fromarray(mask.astype(np.int32)).resize((width, height), Image.Resampling.NEAREST))
+        classes = np.asarray(
+            Image.fromarray(mask.astype(np.int32)).resize(shown.shape[1::-1], Image.Resampling.NEAREST)
+        )
         edge = (classes > 0) & (ndimage.minimum_filter(classes, 5) != classes)
         shown[edge] = OUTLINES[(classes[edge] - 1) % len(OUTLINES)]
+    return _encoded(shown)
+
+
+def _enlarged(rgb: np.ndarray) -> Image.Image:
+    longer = max(rgb.shape[:2])
+    height, width = (max(1, round(np.clip(longer, *SIDES) * side / longer)) for side in rgb.shape[:2])
+    return Image.fromarray(rgb).resize((width, height), Image.Resampling.BILINEAR)
+
+
+def _encoded(rgb: np.ndarray) -> bytes:
     content = io.BytesIO()
-    Image.fromarray(shown).save(content, "JPEG", quality=90, subsampling=0)
+    Image.fromarray(rgb).save(content, "JPEG", quality=90, subsampling=0)
     return content.getvalue()

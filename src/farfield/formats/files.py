@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -114,3 +115,22 @@ class Locator:
         if folder not in self._listings:
             self._listings[folder] = {fold(child.name): child for child in folder.iterdir()}
         return self._listings[folder]
+
+
+def output_places(images: list[Path], home: Path | None = None) -> dict[Path, Path]:
+    """Names for the inputs' results, without suffixes. They mirror the inputs' folders, as scans often share one name.
+
+    Inputs that all lie in `home` keep their places there.
+    """
+    whole = {image: Path(os.path.abspath(image)) for image in images}  # noqa: PTH100 (keeps links)
+    common = Path(os.path.commonpath([image.parent for image in whole.values()]))
+    common = next((each for each in common.parents if home and home.exists() and each.samefile(home)), common)
+    namesakes = Counter((image.parent, fold(stem(image))) for image in whole.values())
+    places, taken = {}, set()
+    for key, image in sorted(whole.items()):
+        base = stem(image) if namesakes[image.parent, fold(stem(image))] == 1 else image.name
+        while (image.parent, fold(base)) in taken:
+            base += "_"
+        taken.add((image.parent, fold(base)))
+        places[key] = image.parent.relative_to(common) / base
+    return places

@@ -18,7 +18,7 @@ from farfield.models.predictor import Predictor, PredictorOutput
 
 
 class Bags(WholePictures):
-    def _slabs(self, count: int) -> list[slice]:
+    def slabs(self, count: int) -> list[slice]:
         """Equal parts of a scan that leave out none of its slices. A short scan repeats some."""
         wanted = self.preprocessing.windows.slices
         ends = np.arange(wanted + 1) * count // wanted
@@ -26,18 +26,21 @@ class Bags(WholePictures):
 
     def bag(self, pixels: np.ndarray) -> np.ndarray:
         """(slices, rows, columns, channels), at the model's size."""
-        means = np.stack([pixels[slab].mean(0, dtype=np.float32) for slab in self._slabs(len(pixels))])
+        means = np.stack([pixels[slab].mean(0, dtype=np.float32) for slab in self.slabs(len(pixels))])
         return resize(as_input(means), list(self.preprocessing.window[1:])).movedim(1, -1).half().numpy()
 
     def _input(self, entry: CachedSample) -> np.ndarray:
         return self.bag(entry.read())
 
+    def input_of(self, pixels: np.ndarray) -> Tensor:
+        return as_input(self.bag(pixels)[None])
+
     def apply(self, predictor: Predictor, images: Iterable[Image]) -> Iterator[Iterable[PredictorOutput]]:
         """An output's `slices` are the indices of the scan's own, from the one that mattered most."""
         for image in images:
-            output = predictor.read(as_input(self.bag(image.pixels)[None], predictor.device))
+            output = predictor.read(self.input_of(image.pixels))
             assert output.slices is not None
-            middles = torch.tensor([(slab.start + slab.stop) // 2 for slab in self._slabs(len(image.pixels))])
+            middles = torch.tensor([(slab.start + slab.stop) // 2 for slab in self.slabs(len(image.pixels))])
             order = _by_effect(predictor.first, output.slices[0].to(predictor.device), middles)
             yield [PredictorOutput(output.probabilities[0], output.features[0], output.style[0], order)]
 

@@ -19,6 +19,14 @@ class WholePictures(Geometry):
     def _input(self, entry: CachedSample) -> np.ndarray:
         return entry.read()[0]
 
+    def input_of(self, pixels: np.ndarray) -> Tensor:
+        """The network's input for one decoded sample, as a batch of one."""
+        return as_input(pixels)
+
+    def slabs(self, count: int) -> list[slice]:
+        """The sample's slices that make up each slice of the input."""
+        return [slice(0, 1)]
+
     def all_inputs(self, entries: Sequence[CachedSample], where: torch.device, room: float) -> Tensor | None:
         if len(entries) * self._input(entries[0]).nbytes > room:
             return None

@@ -95,6 +95,23 @@ class Backbone(nn.Module):
         with _listening(note):
             yield maps
 
+    @contextmanager
+    def tracing(self, names: Sequence[str]) -> Iterator[dict[str, tuple[Tensor, Arrangement]]]:
+        """The outputs of these stages, by which all that follows can be differentiated, and how to read them."""
+        outputs, modules = {}, {self.body.get_submodule(name): name for name in names}
+
+        def note(module: nn.Module, output: Any, after: bool) -> None:
+            if after and (name := modules.get(module)):
+                tensor = output if isinstance(output, Tensor) else output[0]
+                if (
+                    not tensor.requires_grad
+                ):  # a frozen backbone's graph starts here; a leaf would refuse changes in place
+                    tensor.add_(tensor.new_zeros((), requires_grad=True))
+                outputs[name] = tensor, Arrangement(name, self.grids.get(name), self.layout)
+
+        with _listening(note):
+            yield outputs
+
     def attach(self, name: str, layer: Layer) -> Layer:
         attach(self.body, name, layer, grid=self.grids.get(name), layout=self.layout)
         if name in self.stages:  # the last report counts

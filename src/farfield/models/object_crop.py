@@ -10,7 +10,16 @@ WIDER, NARROWEST = 2.6, 0.25  # the crop's side over the object's; its least sha
 
 
 def object_crop(images: Tensor, side: int) -> Tensor:
-    """From (N, C, H, W) to (N, C, side, side). The object is the patch whose colour lies farthest from the mean."""
+    """From (N, C, H, W) to (N, C, side, side)."""
+    centre, half = object_box(images)
+    with torch.autocast(images.device.type, enabled=False):
+        grid = centre[:, None, None] + half[:, None, None] * square_grid(side, images.device)
+        edge = 1 - 1 / images.shape[-1]  # repeats the border
+        return F.grid_sample(images, grid.clamp(-edge, edge), align_corners=False)
+
+
+def object_box(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The (N, 2) centre and (N, 1) half side of a square around the patch whose colour lies farthest from the mean."""
     with torch.autocast(images.device.type, enabled=False):
         colours = F.avg_pool2d(F.interpolate(images, 8 * CELLS, mode="bilinear"), 8)
         oddness = F.avg_pool2d((colours - colours.mean((2, 3), keepdim=True)).square().sum(1, keepdim=True), 3, 1, 1)
@@ -19,10 +28,7 @@ def object_crop(images: Tensor, side: int) -> Tensor:
         near = oddness.flatten(1) * (-(places - oddest[:, None]).square().sum(-1) / (2 * NEAR**2)).exp() + 1e-12
         inside = (4 * near / near.amax(1, keepdim=True) - 1).clamp(0.0, 1.0)
         half = (WIDER * inside.mean(1, keepdim=True).sqrt()).clamp(NARROWEST, 1.0)
-        centre = (inside @ places / inside.sum(1, keepdim=True)).clamp(half - 1, 1 - half)
-        grid = centre[:, None, None] + half[:, None, None] * square_grid(side, images.device)
-        edge = 1 - 1 / images.shape[-1]  # repeats the border
-        return F.grid_sample(images, grid.clamp(-edge, edge), align_corners=False)
+        return (inside @ places / inside.sum(1, keepdim=True)).clamp(half - 1, 1 - half), half
 
 
 def square_grid(side: int, device: torch.device) -> Tensor:

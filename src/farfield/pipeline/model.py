@@ -24,9 +24,12 @@ from farfield.geometry.base import Image
 from farfield.models.predictor import Predictor
 from farfield.models.weights import licence
 from farfield.pipeline.card import ModelCard
+from farfield.pipeline.heat_maps import HeatMap, claim_heat_maps, explained_geometry, make_heat_map
 from farfield.storage.files import PathLike
 from farfield.storage.outputs import Guard
 from farfield.tasks.outcomes import Answer, Outcome
+
+Answers = Iterator[tuple[Sample, Decoded, Answer]]
 
 
 class Model:
@@ -58,7 +61,7 @@ class Model:
         Bad ones raise one `InputError` that names them all.
         """
         samples, problems = find_samples(paths, self.card.preprocessing)
-        predictions = [prediction for _, prediction in self._predictions(samples, problems)]
+        predictions = [prediction for _, prediction in self._predictions(self.answers(samples, problems))]
         raise_problems(problems)
         return predictions
 
@@ -72,29 +75,57 @@ class Model:
         raise_problems(problems)
         return np.array(features, dtype=np.float32).reshape(-1, self.module.first.width)
 
+    def explain(self, paths: Inputs) -> list[HeatMap]:
+        """Return a `HeatMap` for each input, in the order of `predict`. A segmenter has none."""
+        explained_geometry(self.task)
+        samples, problems = find_samples(paths, self.card.preprocessing)
+        heat_maps = [self.heat_map(*each) for each in self.answers(samples, problems)]
+        raise_problems(problems)
+        return heat_maps
+
     def write_predictions(
-        self, paths: Inputs, *, out: PathLike, format: str | None = None, overwrite: bool = False
+        self,
+        paths: Inputs,
+        *,
+        out: PathLike,
+        format: str | None = None,
+        explain: PathLike | None = None,
+        overwrite: bool = False,
     ) -> None:
-        """Write a CSV table or a folder of masks for the good files, then raise `InputError` for any bad ones."""
+        """Write a CSV table or a folder of masks for the good files, then raise `InputError` for any bad ones.
+
+        `explain` is a folder for their heat maps.
+        """
+        if explain:
+            explained_geometry(self.task)
         given, output = as_list(paths), self.task.output.in_format(format) if format else self.task.output
         samples, problems = find_samples(given, self.card.preprocessing)
         known = len(problems)
         if samples:
             read = [*given, *self.files, *(file for sample in samples for file in sample.files)]
             guard = Guard([Path(each) for each in read if isinstance(each, str | os.PathLike)], overwrite)
-            output.claim(Path(out), samples, guard)(self._predictions(samples, problems))
+            write, answers = output.claim(Path(out), samples, guard), self.answers(samples, problems)
+            if explain:
+                answers = self._explaining(answers, claim_heat_maps(Path(explain), samples, guard))
+            write(self._predictions(answers))
         written = len(problems) - known < len(samples)
         raise_problems(problems, f"The results for any other files are in {out}." if written else "")
 
-    def _predictions(self, samples: Sequence[Sample], problems: list[str]) -> Iterator[tuple[Sample, Any]]:
-        unfamiliar = []
-        for sample, decoded, answer in self.answers(samples, problems):
+    def _explaining(self, answers: Answers, write: Callable[[Sample, HeatMap], None]) -> Answers:
+        for sample, decoded, answer in answers:
+            write(sample, self.heat_map(sample, decoded, answer))
+            yield sample, decoded, answer
+
+    def _predictions(self, answers: Answers) -> Iterator[tuple[Sample, Any]]:
+        unfamiliar, count = [], 0
+        for sample, decoded, answer in answers:
+            count += 1
             if strange := self.is_unfamiliar(answer):
                 unfamiliar.append(sample.name)
             yield sample, self.task.output.prediction(sample, answer, strange, decoded)
         if unfamiliar:
             warn(
-                f"{len(unfamiliar)} of {len(samples)} inputs are unfamiliar: their style lies far from the sources', "
+                f"{len(unfamiliar)} of {count} inputs are unfamiliar: their style lies far from the sources', "
                 f"so check their results: {abridge(unfamiliar)}."
             )
 
@@ -102,7 +133,7 @@ class Model:
         """None for a model that learned from too few patients to tell."""
         return self.card.familiarity.is_unfamiliar(answer.style) if self.card.familiarity else None
 
-    def answers(self, samples: Sequence[Sample], problems: list[str]) -> Iterator[tuple[Sample, Decoded, Answer]]:
+    def answers(self, samples: Sequence[Sample], problems: list[str]) -> Answers:
         """`run`, with progress and warnings. What is wrong with a sample is added to `problems`."""
         answered, notes = self.run(samples, lambda _, problem: problems.append(problem)), []
         for sample, decoded, answer in progress(answered, "Predicting", len(samples)):
@@ -116,7 +147,7 @@ class Model:
         samples: Sequence[Sample],
         refuse: Callable[[Sample, str], object],
         pause: Callable[[], None] | None = None,
-    ) -> Iterator[tuple[Sample, Decoded, Answer]]:
+    ) -> Answers:
         """Decode, cut, run the networks, and answer. It prints nothing, and gives each bad sample to `refuse`.
 
         `pause` is called before each pass through the networks, and may end the work by raising.
@@ -144,6 +175,10 @@ class Model:
         """JPEGs by caption, of the sample at its own size. Without an answer they give nothing of it away."""
         pixels = self.at_own_size(sample, decoded)
         return self.task.output.previews(pixels, answer) if answer else previews(pixels)
+
+    def heat_map(self, sample: Sample, decoded: Decoded, answer: Answer) -> HeatMap:
+        """Show where the evidence lies for an answer that `run` gave."""
+        return make_heat_map(self.task, self.module, sample.name, decoded, self.at_own_size(sample, decoded), answer)
 
     def at_own_size(self, sample: Sample, decoded: Decoded) -> np.ndarray:
         """The sample's (slices, rows, columns, channels). A picture that was resized for the model is read again."""

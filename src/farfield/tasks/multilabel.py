@@ -26,6 +26,8 @@ from farfield.tasks.output import Output, Reading, as_row, how_thresholds_were_s
 from farfield.tasks.steps import Review, Step, Temperature, Thresholds, with_step
 from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
 
+MOST_HEAT_MAPS = 6  # for one sample
+
 
 @dataclass(frozen=True)
 class LabelsPrediction:
@@ -76,6 +78,12 @@ class MultiLabelOutput(Output):
 
     def how_to_read(self) -> list[str]:
         return ["Each label has a threshold of its own, and applies if its probability reaches that."]
+
+    def directions(self, answer: Answer) -> dict[str, np.ndarray]:
+        """The likeliest of the labels that were found; without any, the one that came nearest to its threshold."""
+        margins = answer.values - np.array(list(self.task.thresholds.values.values()))
+        places = [at for at in np.argsort(-answer.values) if margins[at] >= 0][:MOST_HEAT_MAPS] or [margins.argmax()]
+        return {self.task.classes[at]: np.eye(1, len(margins), at)[0] for at in sorted(places)}
 
     def label_form(self) -> LabelForm:
         return LabelForm("several", self.task.classes)

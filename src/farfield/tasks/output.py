@@ -91,6 +91,10 @@ class Output(ABC):
         """How much of the answer lies in each slice, and the mask to outline."""
         return np.isin(1 + np.arange(slices), answer.slices).astype(float), None
 
+    def directions(self, answer: Answer) -> dict[str, np.ndarray]:
+        """For each heat map of this answer, its name and the weights of the network's outputs that it explains."""
+        return dict(zip(self.task.classes, np.eye(len(self.task.classes)), strict=True))
+
     def label_form(self) -> LabelForm:
         return LabelForm("number")
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
 from farfield.data.decoder import Decoded
@@ -117,6 +119,13 @@ class ClassOutput(Output):
                 "no level of confidence was shown to make this model's answers reliable enough."
             )
         return sentences
+
+    def directions(self, answer: Answer) -> dict[str, np.ndarray]:
+        """The answer is held against the other classes, each by how likely it is."""
+        place = int(answer.values.argmax())
+        is_it = np.arange(len(answer.values)) == place
+        others = np.where(is_it, 0, answer.values.astype(float) + 1e-30)
+        return {self.task.classes[place]: is_it - others / others.sum()}
 
     def label_form(self) -> LabelForm:
         return LabelForm("one", self.task.classes)

@@ -1,8 +1,6 @@
 """A segmenter's predictions, as objects and as files."""
 
-import os
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from farfield.core.errors import InputError
-from farfield.core.names import fold
 from farfield.data.dataset import Sample
 from farfield.formats import pictures
 from farfield.formats.annotations.base import Annotations, Predicted
-from farfield.formats.files import is_image, is_scan, mask_suffix, stem
+from farfield.formats.files import is_image, is_scan, mask_suffix, output_places, stem
 from farfield.formats.mask_values import MaskCoding
 from farfield.formats.scans import Grid
 from farfield.storage.files import PathLike, make_output_folder, output_file, replacing, write_csv, write_output
@@ -98,7 +95,7 @@ def claim_masks(
 
 
 def _claim_images(out: Path, images: list[Path], guard: Guard) -> Callable[[Masks], None]:
-    files = {image: out / f"{place}{mask_suffix(image)}" for image, place in _places(images).items()}
+    files = {image: out / f"{place}{mask_suffix(image)}" for image, place in output_places(images).items()}
     guard.claim(files.values())
 
     def write(masks: Masks) -> None:
@@ -116,7 +113,7 @@ def _claim_annotations(
     for image in images:
         kind.refuse(image)
     places = {}
-    for image, bare in _places(images, out).items():
+    for image, bare in output_places(images, out).items():
         place = Path(f"{bare}{image.name[len(stem(image)) :]}")
         stays = (out / place).exists() and (out / place).samefile(image) and kind.is_placed(place)
         places[image] = place if stays else kind.place(place)
@@ -136,22 +133,3 @@ def _claim_annotations(
             write_output(out / file, content)
 
     return write
-
-
-def _places(images: list[Path], home: Path | None = None) -> dict[Path, Path]:
-    """Without suffixes. They mirror the inputs' folders, since scans of different subjects often share one name.
-
-    Inputs that all lie in `home` keep their places there.
-    """
-    whole = {image: Path(os.path.abspath(image)) for image in images}  # noqa: PTH100 (keeps links)
-    common = Path(os.path.commonpath([image.parent for image in whole.values()]))
-    common = next((each for each in common.parents if home and home.exists() and each.samefile(home)), common)
-    namesakes = Counter((image.parent, fold(stem(image))) for image in whole.values())
-    places, taken = {}, set()
-    for key, image in sorted(whole.items()):
-        base = stem(image) if namesakes[image.parent, fold(stem(image))] == 1 else image.name
-        while (image.parent, fold(base)) in taken:
-            base += "_"
-        taken.add((image.parent, fold(base)))
-        places[key] = image.parent.relative_to(common) / base
-    return places
