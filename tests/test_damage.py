@@ -154,3 +154,28 @@ def test_huge_but_finite_weights_leave_records_that_open(pictures, tmp_path):
     except farfield.RunError as error:
         assert "runs failed" in str(error)
     assert farfield.write_report(tmp_path).path.exists()
+
+
+@pytest.mark.parametrize("depth", [200, 100_000])  # the parser manages the first
+def test_a_record_or_a_setting_that_is_nested_deeply_gets_a_message(depth, model, pictures, tmp_path, cli):
+    nested, out = "[" * depth + "]" * depth, tmp_path / "out"
+    for name in ("model/model.json", "summary.json", "study.json"):
+        (tmp_path / name).write_text(f'{{"format_version": 1, "settings": {nested}}}')
+    (tmp_path / "deep.toml").write_text(f"model.widths = {nested}")
+    train = ["train", pictures, "--out", out, *TINY_FLAGS]
+    for arguments, named in [
+        (["predict", model, pictures, "--out", tmp_path / "out.csv"], "model.json"),
+        (["auto", pictures, "--out", out, "--replay", tmp_path / "summary.json"], "summary.json"),
+        (["report", tmp_path], "study.json"),
+        ([*train, "--config", tmp_path / "deep.toml"], "deep.toml"),
+        ([*train, "--set", f"model.widths={nested}"], "model.widths"),
+    ]:
+        done = cli(*arguments)
+        assert done.status == 2 and named in done.err and len(done.err) < 500, arguments[0]
+    value = 1
+    for _ in range(depth):
+        value = {"a": [value]}
+    with pytest.raises(farfield.InputError, match="nested"):
+        farfield.train(pictures, out=out, settings={"model": value})
+    with pytest.raises(farfield.InputError, match="nested"):
+        farfield.benchmark(pictures, out=out, sweep={"optimizer.lr": [value]})

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from farfield.core.errors import InputError
+from farfield.core.nesting import parse
 
 Command = Callable[..., None]
 
@@ -125,6 +126,6 @@ def _split(assignment: str, example: str) -> tuple[str, str]:
 def _value(text: str) -> Any:
     """As in TOML, except that a word needs no quotes and a list of numbers no brackets."""
     for written in (text, f"[{text}]") if text else ():
-        with contextlib.suppress(tomllib.TOMLDecodeError):
-            return tomllib.loads(f"value = {written}")["value"]
+        with contextlib.suppress(ValueError):
+            return parse(tomllib.loads, f"value = {written}")["value"]
     return text

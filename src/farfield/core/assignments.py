@@ -1,6 +1,7 @@
 """From values under dotted names, as `--set` gives them, to checked sections."""
 
 import json
+import reprlib
 from collections import defaultdict
 from collections.abc import Mapping
 from types import NoneType
@@ -9,14 +10,19 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 
 from farfield.core.errors import InputError, unknown
+from farfield.core.nesting import TOO_DEEP, is_too_deep
 from farfield.core.settings import DataSettings, Section
 
 Kind = TypeVar("Kind", bound=Section)
+BRIEF = reprlib.Repr()
+BRIEF.maxstring = BRIEF.maxother = 200
 
 
 def flatten(tables: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in tables.items():
+        if is_too_deep(value):
+            raise InputError(f"The setting {name} cannot be read, as {TOO_DEEP}: give a number, a word or a list.")
         if isinstance(value, Mapping):
             flat |= {f"{name}.{key}": each for key, each in flatten(value).items()}
         else:
@@ -61,7 +67,7 @@ def validated(kind: type[Kind], section: str, values: dict[str, Any]) -> Kind:
         fault = error.errors()[0]
         name = str(fault["loc"][0]) if fault["loc"] else ""
         remedy = fault["msg"].replace("Input should", "it should").replace("List should", "it should")
-        raise InputError(f"The setting {section}.{name} cannot be {values.get(name)!r}: {remedy}.") from error
+        raise InputError(f"The setting {section}.{name} cannot be {BRIEF.repr(values.get(name))}: {remedy}.") from error
 
 
 def take_section(given: dict[str, Any], section: str, kind: type[Kind]) -> Kind:

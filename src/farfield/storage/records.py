@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from farfield.core.errors import InputError
+from farfield.core.nesting import parse
 from farfield.storage.files import write_bytes
 from farfield.storage.migrations import current_version, upgraded
 
@@ -35,7 +36,7 @@ class Record(Stored):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            fields = json.loads(path.read_bytes())
+            fields = parse(json.loads, path.read_bytes())
             if fields["format_version"] <= current_version(cls.__name__):
                 fields = upgraded(cls.__name__, fields)
                 del fields["format_version"]
@@ -44,7 +45,7 @@ class Record(Stored):
             fault = error.errors()[0]
             place = ".".join(map(str, fault["loc"]))
             raise InputError(f"{path} is damaged ({place}: {fault['msg']}): restore it from a copy.") from error
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is damaged or not Farfield's: restore it from a copy.") from error
         raise NewerFormatError(f"{path} has a format version newer than this release: upgrade Farfield.")
 

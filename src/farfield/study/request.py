@@ -9,6 +9,7 @@ from typing import Any, Self, TypedDict
 
 from farfield.core.assignments import flatten
 from farfield.core.errors import InputError, unknown
+from farfield.core.nesting import parse
 from farfield.formats.files import read_text
 from farfield.models.architecture import OWN_BACKBONE
 from farfield.models.backbones import Builder
@@ -116,9 +117,8 @@ def split_names(names: Names | None) -> tuple[str, ...]:
 def _read_config(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"The settings file {path} does not exist: check the path given to --config.")
+    text = read_text(path)
     try:
-        return flatten(tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
+        return flatten(parse(tomllib.loads, text))
+    except ValueError as error:
         raise InputError(f"{path} is not valid TOML ({error}): write lines such as tafcal.tau = 0.3.") from error
-    except RecursionError:
-        raise InputError(f"{path} is nested too deeply to be settings: write lines such as tafcal.tau = 0.3.") from None
