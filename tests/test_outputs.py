@@ -8,7 +8,7 @@ import pytest
 from made_up import TINY, TINY_FLAGS, TINY_UNET, blobs, pixels, random_for, read_rows, save, write_pictures
 
 import farfield
-from farfield.storage.files import replacing
+from farfield.storage.files import replacing, write_csv
 
 AUTO = ["--minutes", "0.01", "--device", "cpu", "--set", "auto.candidates=tiny-from-scratch", "--set", "model.size=16"]
 
@@ -171,3 +171,37 @@ def test_a_file_that_a_user_put_into_our_model_folder_survives_training_it_again
     notes = strange(model / "notes.txt")
     (model / "model.safetensors").unlink()
     assert farfield.load(farfield.train(pictures, out=tmp_path, **TINY)).classes and notes.exists()
+
+
+def hold_open(path, monkeypatch):
+    """As Windows treats a file that Excel has open: it can be read, but neither written nor replaced."""
+    plain_open, plain_replace = Path.open, Path.replace
+
+    def refuse_if(refused):
+        if refused:
+            raise PermissionError(errno.EACCES, "Access is denied", str(path))
+
+    def open_(self, mode="r", *arguments, **options):
+        refuse_if(self == path and mode not in ("r", "rb"))
+        return plain_open(self, mode, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", open_)
+    monkeypatch.setattr(Path, "replace", lambda self, target: refuse_if(target == path) or plain_replace(self, target))
+
+
+def test_a_table_that_excel_has_open_is_named_before_the_work(classifier, pictures, tmp_path, cli, monkeypatch):
+    farfield.predict(classifier, pictures / "a", out=tmp_path / "out.csv")
+    before = snapshot(tmp_path)
+    hold_open(tmp_path / "out.csv", monkeypatch)
+    done = cli("predict", classifier, pictures / "b", "--out", tmp_path / "out.csv", "--overwrite")
+    assert done.status == 2 and "out.csv is open in another program" in done.err and snapshot(tmp_path) == before
+
+
+def test_a_table_that_excel_opens_during_the_work_keeps_both_versions(tmp_path, monkeypatch):
+    write_csv(tmp_path / "out.csv", ["old"], [])
+    (tmp_path / "new-out.csv").write_text("mine")
+    hold_open(tmp_path / "out.csv", monkeypatch)
+    with pytest.raises(farfield.InputError, match=r"Excel has it open.*new1-out\.csv"):
+        write_csv(tmp_path / "out.csv", ["new"], [])
+    tables = {file.name: file.read_text().strip() for file in tmp_path.iterdir() if file.suffix == ".csv"}
+    assert tables == {"out.csv": "old", "new-out.csv": "mine", "new1-out.csv": "new"}

@@ -16,6 +16,9 @@ from farfield.core.errors import InputError, RunError
 RESUMABLE = ("auto", "benchmark", "demo", "reproduce", "train")
 KEPT = "Any finished runs and checkpoints are kept: run the same command again to continue."
 UNFINISHED = "The command did not finish."
+REMEDIES = dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Free some space.") | {
+    errno.EACCES: "Check its permissions, and close any program that has it open."
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -34,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _exit(f"Error: {error}", 1)
     except OSError as error:
         place = f" at {error.filename}" if error.filename else ""
-        remedy = "Free some space." if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Check that path."
+        remedy = REMEDIES.get(error.errno or 0, "Check that path.")
         _exit(f"Error: {error.strerror or error}{place}. {remedy} {outcome}", 1)
 
 

@@ -3,6 +3,7 @@
 import csv
 import errno
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -29,11 +30,18 @@ LEDGER = ".farfield-written"  # a line of digest and name for each output that w
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, and rename the file or folder made there if all went well."""
+    with _partial(path) as partial:
+        yield partial
+        partial.replace(path)
+
+
+@contextmanager
+def _partial(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`, and remove what is left there. An error names `path` in its place."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
         yield partial
-        partial.replace(path)
     except OSError as error:
         if error.errno and (not error.filename or partial.name in str(error.filename)):
             raise OSError(error.errno, error.strerror, str(path)) from error
@@ -44,12 +52,33 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def output_file(path: Path) -> Iterator[Path]:
-    """As `replacing`, for a file that a person may go on to change. The ledger tells later whether they have."""
-    with replacing(path) as partial:
+    """As `replacing`, for a file that a person may go on to change. The ledger tells later whether they have.
+
+    Windows cannot replace a file that a program has open. The new content is then saved under another name.
+    """
+    with _partial(path) as partial:
         yield partial
         line = f"{file_digest(partial)} {quote(os.fsencode(path.name))}\n"
         with path.with_name(LEDGER).open("a", encoding="ascii") as ledger:  # appending needs no lock
             ledger.write(line)
+        try:
+            partial.replace(path)
+        except PermissionError as error:
+            names = (path.with_name(f"new{number or ''}-{path.name}") for number in itertools.count())
+            spare = partial.rename(next(name for name in names if not name.exists()))
+            raise InputError(
+                f"{path} cannot be replaced, probably because a program such as Excel has it open. It is unchanged, "
+                f"and the new version is saved as {spare}. Close the file, and run the same command again."
+            ) from error
+
+
+def is_held_open(path: Path) -> bool:
+    """Whether another program keeps others from writing this file, as Excel does on Windows."""
+    try:
+        path.open("r+b").close()
+    except PermissionError:
+        return os.access(path, os.W_OK)  # a file that is only read-only is another matter
+    return False
 
 
 def read_ledger(folder: Path) -> dict[str, set[str]]:

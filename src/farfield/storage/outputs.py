@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farfield.core.errors import InputError, abridge
-from farfield.storage.files import file_digest, read_ledger
+from farfield.storage.files import file_digest, is_held_open, read_ledger
 
 Identity = tuple[int, int]
 
@@ -38,6 +38,10 @@ class Guard:
             if path.is_dir() != wants_folder[path]:
                 found, wanted = ("folder", "file") if path.is_dir() else ("file", "folder")
                 raise InputError(f"{path} is a {found} where a {wanted} is needed: move it, or choose another --out.")
+            if path.is_file() and is_held_open(path):
+                raise InputError(
+                    f"{path} is open in another program, such as Excel: close it, or choose another --out."
+                )
         if self.overwrite:
             return
         digests = {path: file_digest(path) for path in taken if path.is_file()}  # first, as writers list a file first
