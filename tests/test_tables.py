@@ -236,7 +236,7 @@ def test_paths_may_hold_from_another_folder(table, start, folder):
     (folder / "11.png").unlink()
     found = read_dataset(file, DataSettings())
     assert [each.images for each in found.samples] == [(folder / f"{n}.png",) for n in range(11)]
-    assert "do not hold from its own folder" in found.notices[0] and "row 13" in found.problems[0]
+    assert "do not hold from" in found.notices[0] and "row 13" in found.problems[0]
 
 
 def test_paths_that_fit_two_folders_are_refused(tmp_path):

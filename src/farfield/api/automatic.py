@@ -5,13 +5,16 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from farfield.core.assignments import take_section
 from farfield.core.errors import InputError
 from farfield.core.settings import AutoSettings, PageSettings
 from farfield.display.tables import plain, wrapped
 from farfield.storage.files import PathLike, locked
+
+if TYPE_CHECKING:
+    from farfield.data.layouts.rows import Source
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class AutoResult:
 
 
 def auto(
-    data: PathLike,
+    data: "Source",
     *,
     out: PathLike,
     minutes: float = 30,
@@ -98,7 +101,7 @@ def auto(
     own, page = take_section(request.given, "auto", AutoSettings), take_section(request.given, "page", PageSettings)
     clock, seed = Clock(started, math.inf if replayed else 60 * minutes), replayed.seed if replayed else seed
     with open_runner(device, ray) as runner:
-        planner = Planner(Path(data), request, runner)
+        planner = Planner(data, request, runner)
         fold = make_fold(planner.dataset, find_domains(target, planner.dataset), ())
         earlier = folder.earlier_summary(planner, fold.sources, seed, path)
         search = folder.new_search(planner, fold, seed, path, runner, clock, own, earlier.pictures if earlier else 0)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from farfield.core.assignments import data_settings, flatten
@@ -10,14 +9,14 @@ from farfield.core.errors import InputError, raise_problems
 from farfield.data import audit, cache_space, mask_meaning
 from farfield.data.entries import miscoded_sites, read_entries
 from farfield.data.layouts import read_dataset
+from farfield.data.layouts.rows import Source, path_of
 from farfield.data.measures import site_measures
 from farfield.data.preprocessing import ct_windows
 from farfield.formats import hounsfield
 from farfield.formats.files import readable
-from farfield.storage.files import PathLike
 
 
-def inspect(data: PathLike, *, settings: Mapping[str, Any] | None = None, strict: bool = False) -> dict[str, Any]:
+def inspect(data: Source, *, settings: Mapping[str, Any] | None = None, strict: bool = False) -> dict[str, Any]:
     """What is there, and what is wrong with it. Every file is decoded, and none is added to the cache.
 
     `settings` takes the `data.*` settings, such as the names of a manifest's columns. The result's `problems` would
@@ -28,7 +27,7 @@ def inspect(data: PathLike, *, settings: Mapping[str, Any] | None = None, strict
         print(found["task"], found["domains"], found["problems"])
     """
     chosen = data_settings(flatten(settings or {}), alone=True)
-    dataset = read_dataset(Path(data), chosen, labelled=False)
+    dataset, path = read_dataset(data, chosen, labelled=False), path_of(data)
     entries, problems = read_entries(dataset, chosen, None, store=False, measure=True)
     labelled = [entry for entry in entries if entry.sample.is_labelled]
     notices, coding = list(dataset.notices), None
@@ -37,7 +36,7 @@ def inspect(data: PathLike, *, settings: Mapping[str, Any] | None = None, strict
         problems, notices = problems + missing, notices + left_out
     else:
         problems.append(
-            f"{data} has no labels or masks, which training needs: use class folders, masks beside the images, "
+            f"{path} has no labels or masks, which training needs: use class folders, masks beside the images, "
             "or a manifest with the column 'label', 'value' or 'mask' (or --set data.label=COLUMN)."
         )
     if infos := [entry.info for entry in entries if entry.sample.mask]:
@@ -52,7 +51,7 @@ def inspect(data: PathLike, *, settings: Mapping[str, Any] | None = None, strict
         notices += hounsfield.notices(ct_windows([entry.info for entry in labelled], None, dataset, chosen))
     counts = audit.class_counts(entries, coding)
     if any(each.sample.label for each in entries) and len(classes := list(next(iter(counts.values()), {}))) == 1:
-        problems.append(f"{data} has only the class '{classes[0]}', and training needs two: add another.")
+        problems.append(f"{path} has only the class '{classes[0]}', and training needs two: add another.")
     problems += audit.without_negatives([entry.sample for entry in entries])
     problems = list(map(readable, problems))
     if strict:

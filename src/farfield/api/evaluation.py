@@ -14,6 +14,7 @@ from farfield.data.cache import CachedSample
 from farfield.data.dataset import ONLY_DOMAIN
 from farfield.data.entries import read_data
 from farfield.data.layouts import read_dataset
+from farfield.data.layouts.rows import Source, path_of
 from farfield.data.splits import held_out, patient_marks, unseen
 from farfield.metrics.metric import Estimate
 from farfield.models.backbones import Builder
@@ -40,7 +41,7 @@ class Evaluation(Record):
 
 def evaluate(
     model: Model | PathLike,
-    data: PathLike,
+    data: Source,
     *,
     masks: PathLike | None = None,
     target: Names | None = None,
@@ -65,7 +66,8 @@ def evaluate(
     model, given = opened(model, network, device), flatten(settings or {})
     card, task, page = model.card, model.task, take_section(given, "page", PageSettings)
     chosen = settings_for(card, given, skip_bad)
-    dataset = read_dataset(Path(data), chosen, masks=Path(masks) if masks else None)
+    dataset = read_dataset(data, chosen, masks=Path(masks) if masks else None)
+    data = path_of(data)
     if dataset.task != card.task:
         raise InputError(f"{model} does {card.task}, but {data} is for {dataset.task}: give data of the model's kind.")
     if out:

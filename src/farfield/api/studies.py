@@ -1,13 +1,16 @@
 """Training, comparing and reporting."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
+from farfield.core.assignments import flatten
 from farfield.core.console import say
-from farfield.core.errors import RunError
+from farfield.core.errors import InputError, RunError
 from farfield.core.search import ranges
 from farfield.data.drawings import write_drawings
+from farfield.data.layouts.rows import Source
 from farfield.methods import registry
 from farfield.report import page
 from farfield.report.page import Report
@@ -27,7 +30,7 @@ Targets = str | Sequence[Names] | None
 
 
 def train(
-    data: PathLike,
+    data: Source,
     *,
     out: PathLike,
     method: str | None = None,
@@ -37,12 +40,13 @@ def train(
 ) -> Path:
     """Train one model on all domains but the `target`, and return its folder. The same call again continues it.
 
+    `data` is a folder, a manifest, or a manifest's rows as a pandas table or a list of dictionaries.
     The default `method` is tafcal for classes and erm for masks.
 
     Example:
         model = farfield.train("my-data", out="runs/a", method="tafcal", settings={"tafcal.tau": 0.3})
     """
-    run_one(Path(data), Request.of(options), Path(out).absolute(), method, target, seed)
+    run_one(data, Request.of(options), Path(out).absolute(), method, target, seed)
     return Path(out) / "model"
 
 
@@ -78,8 +82,8 @@ def benchmark(
         print(farfield.benchmark("my-data", out="runs/compare", methods="erm,tafcal", seeds=3))
     """
     variants = [Variant(registry.combine(name)) for name in split_names(methods)]
-    variants = with_category_shift(with_sweep(variants, sweep or {}), category_shift or 0)
-    title, held_out = f"Benchmark of {Path(data).absolute().name}", _listed(targets)
+    variants = with_category_shift(with_sweep(variants, flatten(sweep or {})), category_shift or 0)
+    title, held_out = f"Benchmark of {_on_disk(data).absolute().name}", _listed(targets)
     asked = Benchmark(title, variants, held_out, seeds, baseline, search, select, protocol, adapt)
     request, folder = Request.of(options), Path(out).absolute()
     with open_runner(request.device, ray) as runner:
@@ -108,7 +112,7 @@ def reproduce(
         farfield.reproduce("tafcal-pacs-resnet18", data="PACS", out="runs/pacs", seeds=1)
     """
     recipe, asked, folder = Recipe.named(name), Request.of(options), Path(out).absolute()
-    path = recipe.data_folder(Path(data) if data else None)
+    path = recipe.data_folder(None if data is None else _on_disk(data))
     with open_runner(asked.device, ray) as runner:
         planner = Planner(path, asked, runner, stored_settings(folder))
         dataset, seeds = planner.dataset, recipe.seeds if seeds is None else seeds
@@ -186,6 +190,15 @@ def list_recipes() -> dict[str, str]:
         farfield.list_recipes()["tafcal-ablation"]
     """
     return {name: recipe["title"] for name, recipe in packaged_tables("recipes").items()}
+
+
+def _on_disk(data: PathLike) -> Path:
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(
+            "A benchmark needs its data on disk, since its report gives commands that read it again: give a folder, "
+            'or save your table with table.to_csv("data.csv") and give that file.'
+        )
+    return Path(data)
 
 
 def _listed(targets: Targets) -> list[Names]:

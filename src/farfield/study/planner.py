@@ -1,6 +1,7 @@
 """Which trials a study is made of: variants × held-out sets × seeds, each with its own settings."""
 
 import copy
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset, sites_in_words
 from farfield.data.entries import Data, read_data
 from farfield.data.layouts import read_dataset
+from farfield.data.layouts.rows import Source, path_of
 from farfield.data.splits import source_samples
 from farfield.methods.registry import Combination, combine
 from farfield.models.frozen import builder_digest
@@ -137,10 +139,10 @@ def make_folds(dataset: Dataset, targets: Sequence[Names], chosen_sources: tuple
 class Planner:
     """Turns one request on one data set into trials. `stored` is what the folder's earlier work was resolved to."""
 
-    def __init__(self, path: Path, request: Request, hardware: Hardware, stored: Resolved | None = None) -> None:
-        self.path, self.request, self.hardware, self.stored = path.absolute(), request, hardware, stored
+    def __init__(self, data: Source, request: Request, hardware: Hardware, stored: Resolved | None = None) -> None:
+        self.path, self.request, self.hardware, self.stored = path_of(data).absolute(), request, hardware, stored
         self.data_settings = data_settings(request.given)
-        self.dataset = read_dataset(self.path, self.data_settings)
+        self.dataset = read_dataset(self.path if isinstance(data, str | os.PathLike) else data, self.data_settings)
         self.task = task_named(self.dataset.task)
         self.task_defaults = self.task.default_settings(self.dataset)
         self.chosen_sources = find_domains(request.sources, self.dataset)

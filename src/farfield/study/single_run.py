@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from farfield.data.layouts.rows import Source
 from farfield.methods.registry import built_in, combine
 from farfield.study.dry_run import announce
 from farfield.study.planner import Planner, Variant, find_domains, make_fold, stored_settings
@@ -11,10 +12,10 @@ from farfield.study.runner import execute
 from farfield.training.device import choose_device, join_ranks
 
 
-def run_one(path: Path, request: Request, out: Path, method: str | None, target: Names | None, seed: int) -> None:
+def run_one(source: Source, request: Request, out: Path, method: str | None, target: Names | None, seed: int) -> None:
     asked, device = combine(method) if method else None, join_ranks(choose_device(request.device))
     refuse_other_kinds(out, RUN_FILE)
-    planner = Planner(path, request, device, stored_settings(out))
+    planner = Planner(source, request, device, stored_settings(out))
     # The same command goes on with the method that it began with, whatever today's default is.
     begun = RunRecord.find(out / RUN_FILE)
     usual = begun.spec.method if begun and begun.spec.method in built_in() else planner.task.default_method

@@ -14,6 +14,7 @@ from farfield.data.layouts.image_files import gather
 from farfield.data.layouts.layout import Layout, Listing
 from farfield.data.layouts.mask_places import Place
 from farfield.data.layouts.patients import identify_patients
+from farfield.data.layouts.rows import Source, path_of
 from farfield.data.layouts.segments import name_segments
 from farfield.data.layouts.words import names_images, names_masks
 from farfield.data.recoding import add_recodings
@@ -37,20 +38,19 @@ LAYOUTS = [
 ]
 
 
-def read_dataset(path: Path, settings: DataSettings, *, labelled: bool = True, masks: Path | None = None) -> Dataset:
-    """Unless `labelled`, samples without a label or mask are kept, and are no problem.
+def read_dataset(data: Source, settings: DataSettings, *, labelled: bool = True, masks: Path | None = None) -> Dataset:
+    """Read a folder, a file, or a manifest's rows in memory.
 
-    With `masks`, that folder holds the masks of the images in `path`.
+    Unless `labelled`, samples without a label or mask are kept, and are no problem.
+    With `masks`, that folder holds the masks of the images in `data`.
     """
-    if not path.exists():
-        raise InputError(f"{path} does not exist: give a folder of <domain>/<class>/<picture>, or a manifest.")
-    if (shown := readable(str(path.absolute()))) != str(path.absolute()):
-        raise InputError(f"The path {shown} is not UTF-8, so it cannot be recorded: rename it.")
-    if masks:
-        dataset = _read_two_folders(path, masks, settings)
+    path = path_of(data)
+    if isinstance(data, str | os.PathLike):
+        dataset = _read_path(path, settings, labelled, masks)
+    elif masks:
+        raise InputError("A table names its own masks: give it a column 'mask', and leave out the argument masks.")
     else:
-        listing = _list(path.parent if path.name == nnunet.CARD else path, settings, labelled)
-        dataset = _choose(path, listing).read(listing)
+        dataset = manifest.read_table(data, settings, labelled=labelled)
     if labelled:
         problems, notices = dataset.without_labels()
         dataset.problems += problems
@@ -71,6 +71,17 @@ def read_dataset(path: Path, settings: DataSettings, *, labelled: bool = True, m
     name_segments(dataset, settings)
     add_recodings(dataset, settings)
     return dataset
+
+
+def _read_path(path: Path, settings: DataSettings, labelled: bool, masks: Path | None) -> Dataset:
+    if not path.exists():
+        raise InputError(f"{path} does not exist: give a folder of <domain>/<class>/<picture>, or a manifest.")
+    if (shown := readable(str(path.absolute()))) != str(path.absolute()):
+        raise InputError(f"The path {shown} is not UTF-8, so it cannot be recorded: rename it.")
+    if masks:
+        return _read_two_folders(path, masks, settings)
+    listing = _list(path.parent if path.name == nnunet.CARD else path, settings, labelled)
+    return _choose(path, listing).read(listing)
 
 
 def _list(path: Path, settings: DataSettings, labelled: bool) -> Listing:

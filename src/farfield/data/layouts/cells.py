@@ -1,4 +1,4 @@
-"""The header and rows of a CSV, TSV or Excel file, as text."""
+"""The header and rows of a CSV, TSV or Excel file, or of a table in memory, as text."""
 
 import csv
 import io
@@ -12,7 +12,8 @@ from farfield.core.errors import InputError, abridge
 from farfield.core.names import squeeze
 from farfield.core.settings import DataSettings
 from farfield.data.layouts import wilds
-from farfield.data.layouts.columns import image_columns
+from farfield.data.layouts.columns import assign_columns, image_columns
+from farfield.data.layouts.rows import IN_MEMORY, Rows, header_and_cells, plain_cell
 from farfield.formats.files import read_text
 from farfield.storage.files import FORMULA_START
 
@@ -34,19 +35,45 @@ class Table:
     notices: list[str] = field(default_factory=list)
 
     @property
+    def folder(self) -> Path:
+        """Where its relative paths start."""
+        return Path.cwd() if self.file == IN_MEMORY else self.file.parent
+
+    @property
     def records(self) -> list[Row]:
         return [dict.fromkeys(self.header, "") | dict(zip(self.header, row, strict=False)) for _, row in self.rows]
 
 
-def read_cells(file: Path, settings: DataSettings) -> Table:
-    table = _read_workbook(file, settings) if file.suffix.lower() == ".xlsx" else _read_text(file, settings)
+def read_cells(source: Path | Rows, settings: DataSettings) -> Table:
+    if isinstance(source, Path):
+        table = _read_workbook(source, settings) if source.suffix.lower() == ".xlsx" else _read_text(source, settings)
+    else:
+        table = _read_rows(source, settings)
     if not table.header:
-        raise InputError(f"{file} is empty: write a header such as path,label,domain and one row a picture.")
+        raise InputError(f"{table.file} is empty: write a header such as path,label,domain and one row a picture.")
     table.rows = [(place, cells) for place, cells in table.rows if cells != table.header]  # tables pasted together
     if wilds.recognises(table.header):
         places = (place for place, _ in table.rows)
         table.rows = list(zip(places, map(wilds.as_manifest, table.records), strict=True))
         table.header = wilds.HEADER
+    return table
+
+
+def _read_rows(rows: Rows, settings: DataSettings) -> Table:
+    """A column that is not used may hold anything."""
+    header, body = header_and_cells(rows)
+    unused = {"", *assign_columns(IN_MEMORY, header, settings, "path").unused}
+    table = Table(IN_MEMORY, header, [])
+    for place, cells in body:
+        plain = list(map(plain_cell, cells))
+        for column, cell, value in zip(header, cells, plain, strict=True):
+            if value is None and column not in unused:
+                raise InputError(
+                    f"{IN_MEMORY}, {place}: '{column}' holds an object of type {type(cell).__name__}; "
+                    "give a file's path, a name, a number or a list of names."
+                )
+        if any(texts := ["" if value is None else _text(value) for value in plain]):
+            table.rows.append((place, texts))
     return table
 
 

@@ -15,6 +15,7 @@ from farfield.data.layouts.columns import Columns, assign_columns, column_for, i
 from farfield.data.layouts.layout import Listing
 from farfield.data.layouts.named_files import Finder, finder
 from farfield.data.layouts.repeated_rows import LabelledRow, add_merged
+from farfield.data.layouts.rows import Rows
 from farfield.formats.files import is_scan
 
 METADATA = "metadata.csv"  # as WILDS and Hugging Face's image folders call their table
@@ -58,9 +59,10 @@ def _names_images(file: Path, settings: DataSettings) -> bool:
         return False
 
 
-def read_table(file: Path, settings: DataSettings, *, labelled: bool = True) -> Dataset:
-    table = read_cells(file, settings)
-    header, columns = table.header, assign_columns(file, table.header, settings, "path")
+def read_table(source: Path | Rows, settings: DataSettings, *, labelled: bool = True) -> Dataset:
+    table = read_cells(source, settings)
+    file, header = table.file, table.header
+    columns = assign_columns(file, header, settings, "path")
     if not columns.has_answers and (one_hot := one_hot_columns(table.records, columns.unused)):
         columns = assign_columns(file, header, settings.model_copy(update={"labels": one_hot}), "path")
     if labelled and not columns.has_answers:
@@ -87,7 +89,7 @@ def _dataset(table: Table, columns: Columns, settings: DataSettings, labelled: b
         dataset.modalities = tuple(re.sub(r"(?i)^path[ _-]", "", name) for name in columns.images)
     answer = columns.roles.get("label") or columns.roles.get("mask") or columns.roles.get("value")
     finders = {
-        column: finder(file, [row[column] for row in records], notices, masks=column == answer)
+        column: finder(table, [row[column] for row in records], notices, masks=column == answer)
         for column in (*columns.images, columns.roles.get("mask"))
         if column
     }
@@ -96,7 +98,7 @@ def _dataset(table: Table, columns: Columns, settings: DataSettings, labelled: b
         try:
             if any(cells[len(table.header) :]):
                 raise InputError("it has more cells than the header; put quotes around a cell that holds a separator.")
-            sample = replace(_sample(row, columns, finders), **answers.of_row(row))
+            sample = replace(_sample(row, columns, finders, table.folder), **answers.of_row(row))
         except InputError as error:
             dataset.problems.append(f"{file}, {place}: {error}")
             continue
@@ -142,7 +144,7 @@ def read_images(file: Path) -> Dataset:
     return _dataset(table, assign_columns(file, wanted, settings, "path"), settings)
 
 
-def _sample(row: Row, columns: Columns, finders: dict[str, Finder]) -> Sample:
+def _sample(row: Row, columns: Columns, finders: dict[str, Finder], folder: Path) -> Sample:
     def required(column: str) -> str:
         if not row.get(column):
             raise InputError(f"'{column}' is empty; fill it in or remove the row.")
@@ -154,7 +156,9 @@ def _sample(row: Row, columns: Columns, finders: dict[str, Finder]) -> Sample:
         path = finders[column](required(column))
         if path is None:
             suffix = "" if Path(row[column]).suffix else ", with its suffix"
-            raise InputError(f"{row[column]} does not exist; write its path from the manifest's folder{suffix}.")
+            raise InputError(
+                f"{row[column]} does not exist; write its path from the folder {folder.absolute()}{suffix}."
+            )
         return path
 
     roles = columns.roles

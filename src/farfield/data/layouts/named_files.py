@@ -9,6 +9,7 @@ from pathlib import Path
 from farfield.core.errors import InputError, abridge
 from farfield.core.names import fold
 from farfield.data.layouts import labels
+from farfield.data.layouts.cells import Table
 from farfield.data.layouts.image_files import gather
 from farfield.data.layouts.words import names_images, names_masks
 from farfield.formats.dicom_headers import header_of, series_at
@@ -20,9 +21,9 @@ LEVELS_ABOVE = 3
 FITTING_SHARE = 0.9  # the other rows are then named as missing
 
 
-def finder(table: Path, cells: Sequence[str], notices: list[str], *, masks: bool) -> Finder:
+def finder(table: Table, cells: Sequence[str], notices: list[str], *, masks: bool) -> Finder:
     """The cells are paths from the table's folder; or ids, without a folder or a suffix; or paths from elsewhere."""
-    base, locator = table.parent, Locator(table.parent)
+    base, locator = table.folder, Locator(table.folder)
     if any(map(locator.find, cells)):
         return lambda written: locator.find(written) or _series_below(base, written, masks)
     files: dict[str, set[Path]] = defaultdict(set)
@@ -43,10 +44,10 @@ def finder(table: Path, cells: Sequence[str], notices: list[str], *, masks: bool
     return find
 
 
-def _from_another_folder(table: Path, cells: Sequence[str], notices: list[str], masks: bool) -> Finder | None:
+def _from_another_folder(table: Table, cells: Sequence[str], notices: list[str], masks: bool) -> Finder | None:
     """Paths may hold from a folder near the table, or begin with folders that only their author had."""
     paths = list(dict.fromkeys(cell.replace("\\", "/") for cell in cells if not labels.is_missing(cell)))
-    base = Path(os.path.abspath(table.parent))  # noqa: PTH100 (keeps links)
+    base = Path(os.path.abspath(table.folder))  # noqa: PTH100 (keeps links)
     beside = [each for each in _folders_in(base.parent) if (names_masks if masks else names_images)(each.name)]
     below = _folders_in(base)
     below = [each for each in below if names_masks(each.name) == masks] or below
@@ -62,11 +63,11 @@ def _from_another_folder(table: Path, cells: Sequence[str], notices: list[str], 
             fitting.setdefault(first.resolve(), (first, find))
     if len(fitting) > 1:
         raise InputError(
-            f"The paths of {table} fit several folders ({abridge([str(file) for file in fitting])}): "
-            "write them from the table's own folder."
+            f"The paths of {table.file} fit several folders ({abridge([str(file) for file in fitting])}): "
+            f"write them from {base}."
         )
     for first, find in fitting.values():
-        notices.append(f"The paths of {table} do not hold from its own folder. They lead to files such as {first}.")
+        notices.append(f"The paths of {table.file} do not hold from {base}. They lead to files such as {first}.")
         return find
     return None
 
