@@ -242,8 +242,7 @@ def test_a_stopped_run_of_the_third_release_resumes_to_its_weights(roots, capsys
 
 @pytest.mark.parametrize("name", make_v3.short_runs(STORED))
 def test_train_reaches_the_weights_of_the_third_release(name, roots, tmp_path):
-    data, options = make_v3.short_runs(roots / "v3")[name]
-    assert_same_weights(farfield.train(roots / "v3" / data, out=tmp_path, **options), name)
+    assert_same_weights(make_v3.train_briefly(roots / "v3", name, tmp_path), name)
 
 
 def test_benchmark_and_reproduce_reach_the_settings_and_weights_of_the_third_release(roots, tmp_path):

@@ -82,6 +82,13 @@ def short_runs(root):
     }
 
 
+@mock.patch("torch.cpu._is_avx512_bf16_supported", lambda: False)
+def train_briefly(root, name, out):
+    """One of `short_runs`, as on a processor without bfloat16. One that has it computes the augmented views in it."""
+    data, options = short_runs(root)[name]
+    return farfield.train(root / data, out=out, **options)
+
+
 TRAINED = {name: data for name, (data, _) in calls(V3).items()}
 MODELS = TRAINED | AUTO | {name: (TRAINED | AUTO)[parent] for name, (parent, _, _) in ADAPTED.items()}
 
@@ -237,8 +244,8 @@ def main(root):
     fill_in_half(root / "check/to-label.csv")
     for name in ADAPTED:
         assert adapt(root, name)["method"], "the parent was kept"
-    for name, (data, options) in short_runs(root).items():
-        keep_weights(farfield.train(root / data, out=root / "short" / name, **options), name)
+    for name in short_runs(root):
+        keep_weights(train_briefly(root, name, root / "short" / name), name)
     for name, model in studies(root, root / "studies").items():
         keep_weights(model, name)
     make_v1.stop_and_resume(root, V3, "stopped-masks", *STOPPED, KEPT_NUMBERS)
