@@ -71,7 +71,7 @@ def evaluate(
     if dataset.task != card.task:
         raise InputError(f"{model} does {card.task}, but {data} is for {dataset.task}: give data of the model's kind.")
     if out:
-        guard = Guard([Path(data), *(file for each in dataset.samples for file in each.files), *model.files], overwrite)
+        guard = Guard([data, *(file for each in dataset.samples for file in each.files), *model.files], overwrite)
         files = [Path(out, name) for name in (SCORES_FILE, SAMPLES_FILE, PAGE_FILE)]
         guard.claim(files, ours=lambda path: Evaluation.is_at(Path(out, SCORES_FILE)))
     domains = find_domains(target, dataset) or tuple(dataset.domains)
@@ -83,7 +83,7 @@ def evaluate(
     dataset.samples = [sample for sample in dataset.samples if sample.domain in domains]
     match_modalities(dataset, card.preprocessing, data)
     given_entries = held_out(
-        read_data(Path(data), dataset, chosen, card.preprocessing.size, card.preprocessing.masks).entries, domains
+        read_data(data, dataset, chosen, card.preprocessing.size, card.preprocessing.masks).entries, domains
     )
     entries, cautions = _fair_samples(given_entries, card, patients)
     for caution in cautions:
