@@ -8,6 +8,7 @@ The clients run on this machine too, and their time counts against the service.
 
 import argparse
 import http.client
+import io
 import itertools
 import json
 import re
@@ -59,10 +60,25 @@ def with_predict():
         expected.update(zip(some, map(model.task.output.row, model.predict(some)), strict=True))
 
 
-def ask(connection, file):
+def send(connection, *contents):
     head = b'--border\r\nContent-Disposition: form-data; name="files"; filename="x.png"\r\n\r\n'
-    body = head + (file.read_bytes() if file else b"damaged") + b"\r\n--border--\r\n"
+    body = b"".join(head + content + b"\r\n" for content in contents) + b"--border--\r\n"
     connection.request("POST", "/predict", body, {"Content-Type": "multipart/form-data; boundary=border"})
+
+
+def after_a_hang_up(count):
+    """The seconds that a request takes after another client sent huge blank pictures, and left."""
+    Image.new("1", (8900, 8900)).save(blank := io.BytesIO(), "PNG")
+    send(leaving := http.client.HTTPConnection("127.0.0.1", port), *[blank.getvalue()] * count)
+    time.sleep(0.5)
+    leaving.close()
+    start = time.perf_counter()
+    ask(http.client.HTTPConnection("127.0.0.1", port), found[0])
+    return time.perf_counter() - start
+
+
+def ask(connection, file):
+    send(connection, file.read_bytes() if file else b"damaged")
     response = connection.getresponse()
     return response.status, json.load(response)[0]
 
@@ -90,6 +106,7 @@ try:
     times = side_by_side(contestants | {"ONNX Runtime": lambda: with_onnx(found[0])}, 51)
     for name, each in times.items():
         print(f"One picture, {name}: {each:.1f} ms, {each / times['ONNX Runtime']:.2f}× ONNX Runtime's")
+    print(f"The service adds {times['serve'] - times['predict']:.1f} ms to predict")
     start = time.perf_counter()
     with_predict()
     alone = time.perf_counter() - start
@@ -103,6 +120,8 @@ try:
             f"answers within {difference:.0e}; {megabytes():.0f} MB",
             flush=True,
         )
+    for count in (8, 5):  # more than a request may hold, and the most that it may
+        print(f"After {count} pictures of 8900 × 8900 and a hang-up, the next takes {after_a_hang_up(count):.1f} s")
 finally:
     server.terminate()
     server.wait()

@@ -152,6 +152,7 @@ def test_two_patients_slices_of_the_same_names_are_told_apart(one_modality, tmp_
     files = [(f"IM{n}.dcm", file.read_bytes()) for n, pair in enumerate(pairs) for file in pair]
     items = post(client, *files).json()
     assert [item["mask_name"] for item in items] == ["series 2 from IM0.nii.gz", "series 2 from IM0 (2).nii.gz"]
+    assert post(client, *files[:-2:4], files[2]).json()[0]["error"].startswith("series 2 from IM0 has a missing slice")
     for item, expected in zip(items, model.predict(folders), strict=True):
         mask = nib.Nifti1Image.from_bytes(gzip.decompress(base64.b64decode(item["mask"])))
         assert np.array_equal(mask.dataobj, expected.mask)

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from farfield.formats.dicom_headers import forget_headers
 from farfield.server.receiving import private_folder, receive
 from farfield.server.settings import ServeSettings
-from farfield.server.uploads import Upload, stage, without_folder
+from farfield.server.uploads import Upload, in_own_names, stage
 from farfield.server.worker import Item, Job, Worker, failure, status_of
 
 
@@ -40,10 +40,10 @@ async def answers(
     forget_headers()
     answered = iter(job.items)
     items = [next(answered) if isinstance(each, Upload) else failure(each.name, each.cause) for each in staged]
-    for item in items:
+    for item, each in zip(items, staged, strict=True):
         worker.meters.inputs.labels(status_of(item)).inc()
         if status_of(item) != 200:
-            item["error"] = without_folder(item["error"], folder)
+            item["error"] = in_own_names(item["error"], folder, each)
     return as_json(items, max(map(status_of, items)))
 
 

@@ -75,7 +75,10 @@ def stage(
     return [Upload(each, sum(map(_pixels, each.images))) if isinstance(each, Sample) else each for each in staged]
 
 
-def without_folder(text: str, folder: Path) -> str:
+def in_own_names(text: str, folder: Path, about: Upload | Refusal) -> str:
+    """A message without the service's paths."""
+    if isinstance(about, Upload):
+        text = text.replace(f"{about.sample.images[0]} ", f"{about.sample.name} ")
     return re.sub(rf"{re.escape(str(folder) + os.sep)}\d+[/\\]?", "", text)
 
 
