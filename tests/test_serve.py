@@ -237,7 +237,7 @@ def test_many_large_files_need_few_open_ones(model, pictures):
 def jobs(monkeypatch):
     """Those that the service has queued."""
     queued, submit = [], worker.Worker.submit
-    monkeypatch.setattr(worker.Worker, "submit", lambda *given: queued.append(job := submit(*given)) or job)
+    monkeypatch.setattr(worker.Worker, "submit", lambda self, job: queued.append(job) or submit(self, job))
     return queued
 
 

@@ -66,7 +66,7 @@ def test_a_flag_leads_and_its_threshold_is_explained(page, model, pictures):
     cat, other = sorted(model.predict(pictures / "a/cat"), key=lambda each: -each.probabilities["dog"])[::7]
     at = (cat.probabilities["dog"] + other.probabilities["dog"]) / 2
     assert cat.label == "cat"
-    with served(changed(model, steps=[Thresholds(values={"dog": at}, sensitivity=0.9)])) as client:
+    with served(flagging := changed(model, steps=[Thresholds(values={"dog": at}, sensitivity=0.9)])) as client:
         page.goto(str(client.base_url))
         drop(page, ("z.png", Path(cat.path).read_bytes()), ("a.png", Path(other.path).read_bytes()))
         wait_for(page, "2 answered.")
@@ -77,6 +77,7 @@ def test_a_flag_leads_and_its_threshold_is_explained(page, model, pictures):
     page.click(".tile.flagged")
     said = page.inner_text("#details")
     assert "set to find 90% of the true cases" in said and "flagged, although cat is likelier" in said
+    assert list(flagging.explain(cat.path)[0].values) == ["dog"]
 
 
 @pytest.mark.parametrize(
@@ -147,6 +148,24 @@ def test_many_pictures_are_counted_sorted_filtered_and_downloaded(page, model, t
     for name, row in expected.items():
         assert rows[name]["label"] == row["label"]
         assert float(rows[name]["dog"]) == pytest.approx(float(row["dog"]), abs=1e-5)
+
+
+def test_the_large_view_shows_the_heat_map_of_explain(page, model, pictures):
+    files = [pictures / "a/cat/0.png", pictures / "a/dog/1.png"]
+    with served(model) as client:
+        page.goto(str(client.base_url))
+        drop(page, *files)
+        wait_for(page, "2 answered.")
+        page.locator(".tile").first.click()
+        page.check("#heat")
+        for heat_map in model.explain(files):
+            ((name, jpeg),) = heat_map.pictures.items()
+            expect(page.locator("#caption")).to_contain_text(f"the evidence for {name}")
+            expected = Image.open(io.BytesIO(jpeg)).resize((32, 32))
+            shown = Image.open(io.BytesIO(page.locator("#picture").screenshot())).convert("RGB").resize((32, 32))
+            assert np.abs(np.subtract(shown, expected, dtype=int)).mean() < 4
+            page.keyboard.press("ArrowRight")
+        assert client.get("/drift").json()["samples"] == 2
 
 
 def test_the_download_holds_the_files_of_predict(page, picture_segmenter, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from collections import deque
 from collections.abc import Callable
 
 from pydantic_core import to_json
@@ -21,7 +22,9 @@ async def answers(
     worker: Worker,
     settings: ServeSettings,
     for_page: Callable[..., Item] | None = None,
+    *,
     among_others: bool = False,
+    is_repeat: bool = False,
 ) -> Response:
     """`for_page` is given the request's folder, and then what the worker gives an `Extra`."""
     model = worker.model
@@ -35,13 +38,14 @@ async def answers(
                 f"These files hold {millions:,.4g} million pixels, and a request may hold {settings.megapixels:g} "
                 "million: send fewer or smaller ones, or set serve.megapixels.",
             )
-        job = worker.submit(model, uploads, functools.partial(for_page, folder) if for_page else None)
+        job = Job(model, deque(uploads), functools.partial(for_page, folder) if for_page else None, is_repeat)
+        worker.submit(job)
         await _finished(job, request)
     forget_headers()
     answered = iter(job.items)
     items = [next(answered) if isinstance(each, Upload) else failure(each.name, each.cause) for each in staged]
     for item, each in zip(items, staged, strict=True):
-        worker.meters.inputs.labels(status_of(item)).inc()
+        worker.meters.inputs.labels(status_of(item)).inc(not is_repeat)
         if status_of(item) != 200:
             item["error"] = in_own_names(item["error"], folder, each)
     return as_json(items, max(map(status_of, items)))

@@ -15,6 +15,7 @@ from farfield.api.models import opened
 from farfield.core.assignments import flatten, setting_names, take_section
 from farfield.core.errors import unknown
 from farfield.display.html import render
+from farfield.geometry.whole import WholePictures
 from farfield.models.backbones import Builder
 from farfield.pipeline.model import Model
 from farfield.server.answering import answers, as_json
@@ -105,6 +106,7 @@ def application(model: Model, settings: ServeSettings, labelling: Labelling | No
     @app.get("/predict", include_in_schema=False)
     def page() -> HTMLResponse:
         values = {"model": worker.model, "settings": settings, "labelling": bool(labelling)}
+        values["explains"] = isinstance(worker.model.task.geometry, WholePictures)
         return HTMLResponse(render("server/predict.html", title="Ask the model", **values))
 
     return app

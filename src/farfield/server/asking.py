@@ -14,9 +14,10 @@ from pydantic import FiniteFloat
 from farfield.adaptation.findings import site_shift
 from farfield.data.dataset import Sample
 from farfield.data.decoder import Decoded
-from farfield.display.previews import jpegs
+from farfield.display.previews import heat_preview, jpegs
 from farfield.formats.files import mask_suffix, stem
 from farfield.formats.scans import Grid
+from farfield.pipeline.heat_maps import make_heat_map
 from farfield.pipeline.model import Model
 from farfield.server.answering import answers
 from farfield.server.settings import ServeSettings
@@ -42,7 +43,13 @@ def asking_routes(worker: Worker, settings: ServeSettings) -> APIRouter:
     @router.post("/answers")
     async def ask(request: Request, model: str, among_others: bool = False) -> Response:
         check(model)
-        return await answers(request, worker, settings, _for_page, among_others)
+        return await answers(request, worker, settings, _for_page, among_others=among_others)
+
+    @router.post("/heat-maps")
+    async def explain(request: Request, model: str, among_others: bool = False) -> Response:
+        """They take longer than answers, so the page sends a sample again when its heat map is wanted."""
+        check(model)
+        return await answers(request, worker, settings, _heat_maps, among_others=among_others, is_repeat=True)
 
     @router.post("/site")
     def site(styles: list[list[FiniteFloat]], model: str) -> dict[str, bool]:
@@ -73,6 +80,17 @@ def _for_page(
         "style": answer.style.astype(float).round(5),
         **_written(folder, output, sample, prediction),
     }
+
+
+def _heat_maps(
+    folder: Path, model: Model, sample: Sample, decoded: Decoded, answer: Answer, prediction: Any
+) -> dict[str, Any]:
+    """Each map's name, with a JPEG of every slice."""
+    pixels, grid, maps = model.at_own_size(sample, decoded), decoded.grid, []
+    for name, heat in make_heat_map(model.task, model.module, sample.name, decoded, pixels, answer).values.items():
+        planes = grid.as_stack(np.atleast_3d(heat)) if grid else heat[None]
+        maps.append((name, [_encoded(heat_preview(*each)) for each in zip(pixels, planes, strict=True)]))
+    return {"heat_maps": maps}
 
 
 def _placement(pixels: np.ndarray, grid: Grid | None) -> dict[str, Any]:

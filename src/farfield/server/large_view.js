@@ -2,6 +2,7 @@
 const byId = id => document.getElementById(id);
 const SIDES = { L: "left", R: "right", P: "back", A: "front", I: "feet", S: "head" };
 const UNFAMILIAR = "Unfamiliar: it looks unlike what the model learned from, so check the answer.";
+const addressOf = jpeg => URL.createObjectURL(new Blob([bytesOf(jpeg)], { type: "image/jpeg" }));  // may be kept on disk
 let viewed = null;
 
 function element(tag, properties, ...children) {
@@ -48,10 +49,38 @@ function details(item) {
   ].filter(Boolean);
 }
 
+// It is asked for only when it is wanted, and one at a time, so that leafing through answers queues nothing up.
+let explaining = false;
+async function fetchHeatMaps() {
+  const entry = viewed;
+  if (!byId("heat").checked || !entry.item.for_page || entry.heatMaps || entry.heatTrouble || explaining) return;
+  explaining = true;
+  try {
+    const item = (await itemsOf(entry.bundle, "heat-maps"))[entry.place];
+    if (!item.for_page) throw new Error(item.error);
+    entry.heatMaps = item.for_page.heat_maps.map(([name, jpegs]) => ({ name, slices: jpegs.map(addressOf) }));
+  } catch (error) {
+    entry.heatTrouble = `The heat map could not be made. ${error.message}`;
+  }
+  explaining = false;
+  showHeatChoices();
+}
+
+function showHeatChoices() {
+  const maps = byId("heat").checked && viewed.heatMaps || [];
+  byId("heat-of").replaceChildren(...maps.map(({ name }) => element("option", {}, name)));
+  byId("heat-of").hidden = maps.length < 2;
+  if (viewed.item.for_page) showSlice();
+  fetchHeatMaps();
+}
+
 function showSlice() {
   const { slices, sides, marked, mask } = viewed.item.for_page, at = byId("slice").valueAsNumber, isScan = slices.length > 1;
-  Object.assign(byId("picture"), { src: slices[at], alt: viewed.item.path });
+  const heat = viewed.heatMaps?.[byId("heat-of").selectedIndex];
+  Object.assign(byId("picture"), { src: (heat?.slices ?? slices)[at], alt: viewed.item.path });
   byId("caption").textContent = [
+    heat && `Colour shows the evidence for ${heat.name}, and yellow the strongest. It is no outline.`,
+    !heat && byId("heat").checked && (viewed.heatTrouble ?? "The heat map is being made."),
     isScan && `Slice ${at + 1} of ${slices.length}. Scroll over it, or use the up and down keys.`,
     isScan && marked.length && `The red marks show the slices ${mask ? "with an outline" : "that mattered most"}.`,
     sides && `The patient's ${SIDES[sides[0]]} (${sides[0]}) is on the left of the screen.`,
@@ -81,8 +110,9 @@ function view(entry) {
     byId("scroller").hidden = !last;
     Object.assign(byId("slice"), { max: last, value: shown.first_slice });
     byId("marked").replaceChildren(...shown.marked.map(at => element("span", { style: `left: ${100 * at / last}%` })));
-    showSlice();
   }
+  entry.heatTrouble = null;
+  showHeatChoices();
   showPlace();
   if (!byId("large").open) byId("large").showModal();
 }
@@ -95,14 +125,18 @@ function moveSlice(event, step) {
 }
 
 const moveOn = step => view(visible[visible.indexOf(viewed) + step]);
-byId("slice").oninput = showSlice;
+byId("slice").oninput = byId("heat-of").onchange = showSlice;
+byId("heat").onchange = () => {
+  viewed.heatTrouble = null;
+  showHeatChoices();
+};
 byId("frame").onwheel = event => moveSlice(event, Math.sign(event.deltaY));
 byId("previous").onclick = () => moveOn(-1);
 byId("next").onclick = () => moveOn(1);
 byId("close").onclick = () => byId("large").close();
 byId("large").onclose = () => viewed.tile.focus();
 document.onkeydown = event => {
-  if (!byId("large").open || event.target.matches("#slice, .scroll") || event.altKey || event.metaKey) return;
+  if (!byId("large").open || event.target.matches("#slice, select, .scroll") || event.altKey || event.metaKey) return;
   if (event.key === "ArrowLeft" || event.key === "ArrowRight") moveOn(event.key === "ArrowLeft" ? -1 : 1);
   if (event.key === "ArrowDown" || event.key === "ArrowUp") moveSlice(event, event.key === "ArrowDown" ? 1 : -1);
 };

@@ -30,12 +30,13 @@ async function itemsOf(bundle, route = "answers") {
   return [{ path: bundle.name, error: reply?.detail ?? "The proxy in front of the service takes no upload of this size: raise its limit." }];
 }
 
-function add(item, bundle, failure = REFUSED) {
+// `place` is the item's among those of its bundle.
+function add(item, { bundle, place, failure = REFUSED } = {}) {
   const shown = item.for_page;
   const marks = [item.review === true && !MODEL.reviewsAll && REVIEW, item.unfamiliar && STRANGE, item.input_notes && NOTED];
-  const entry = { item, bundle, words: shown?.words ?? failure, kinds: shown?.kinds ?? [], tags: shown ? marks.filter(Boolean) : [failure] };
-  if (shown) {  // the browser may keep blobs on disk
-    shown.slices = shown.slices.map(jpeg => URL.createObjectURL(new Blob([bytesOf(jpeg)], { type: "image/jpeg" })));
+  const entry = { item, bundle, place, words: shown?.words ?? failure, kinds: shown?.kinds ?? [], tags: shown ? marks.filter(Boolean) : [failure] };
+  if (shown) {
+    shown.slices = shown.slices.map(addressOf);
     styles.push(shown.style);
     unsaved = true;
   }
@@ -63,8 +64,8 @@ async function sendNext() {
   if (!queue.length || sending >= AT_ONCE) return;
   const bundle = queue.shift();
   sending += 1;
-  const items = await itemsOf(bundle).catch(error => add({ path: bundle.name, error: error.message }, bundle, LOST));
-  for (const item of items ?? []) add(item, bundle);
+  const items = await itemsOf(bundle).catch(error => add({ path: bundle.name, error: error.message }, { bundle, failure: LOST }));
+  items?.forEach((item, place) => add(item, { bundle, place }));
   sending -= 1;
   if (!(queue.length + sending) || (items?.some(item => item.for_page) && styles.length % MODEL.recent === 0)) judgeSite();
   sendNext();

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,9 +33,13 @@ class Job:
     model: Model
     left: deque[Upload]
     for_page: Extra | None = None
+    is_repeat: bool = False  # its samples have been counted already
     abandoned: bool = False
     items: list[Item] = field(default_factory=list)
     done: Future[None] = field(default_factory=Future)
+
+    def __post_init__(self) -> None:
+        self.done.set_running_or_notify_cancel()  # so that only the worker ends it
 
 
 class Abandoned(BaseException):
@@ -57,11 +61,9 @@ class Worker:
         self.waiting, self.thread = deque[Job](), ThreadPoolExecutor(1)
         self.latest = deque[tuple[np.ndarray, np.ndarray, np.ndarray | None]](maxlen=recent)
 
-    def submit(self, model: Model, uploads: Sequence[Upload], for_page: Extra | None) -> Job:
-        job = Job(model, deque(uploads), for_page)
-        job.done.set_running_or_notify_cancel()  # so that only the worker ends it
-        self._queue(job)
-        return job
+    def submit(self, job: Job) -> None:
+        self.waiting.append(job)
+        self.thread.submit(self._work)
 
     def use(self, model: Model) -> None:
         """Answer with another model from the next request on. What /drift knew was of the one before."""
@@ -89,13 +91,9 @@ class Worker:
                 job.items += [items[id(sample)] for sample in samples]
         for job in turn:
             if job.left and not job.abandoned:
-                self._queue(job)
+                self.submit(job)
             else:
                 job.done.set_result(None)
-
-    def _queue(self, job: Job) -> None:
-        self.waiting.append(job)
-        self.thread.submit(self._work)
 
     def _next_turn(self) -> dict[Job, list[Sample]]:
         """A batch from the requests that have waited longest."""
@@ -131,8 +129,10 @@ class Worker:
 
         try:
             for sample, decoded, answer in model.run(samples, refuse, stop_if_abandoned):
-                items[id(sample)] = self._item(model, sample, decoded, answer, jobs[id(sample)].for_page)
-                if model is self.model:
+                job = jobs[id(sample)]
+                item = items[id(sample)] = _item(model, sample, decoded, answer, job.for_page)
+                if model is self.model and not job.is_repeat:
+                    self.meters.unfamiliar.inc(bool(item["unfamiliar"]))
                     self.latest.append(kept_of(answer, model.task))
         except Exception as error:
             if len(samples) == 1:
@@ -144,19 +144,19 @@ class Worker:
                 items |= self._answer([(job, sample)])
         return items
 
-    def _item(self, model: Model, sample: Sample, decoded: Decoded, answer: Answer, for_page: Extra | None) -> Item:
-        output, unfamiliar = model.task.output, model.is_unfamiliar(answer)
-        prediction = output.prediction(sample, answer, unfamiliar, decoded)
-        item = {
-            name: base64.b64encode(value).decode() if isinstance(value, bytes) else value
-            for name, value in output.reply(sample, prediction).items()
-        }
-        item["unfamiliar"] = unfamiliar
-        if "review" in item:
-            item["review"] = prediction.review
-        if decoded.info.notes:
-            item["input_notes"] = decoded.info.notes
-        if for_page:
-            item["for_page"] = for_page(model, sample, decoded, answer, prediction)
-        self.meters.unfamiliar.inc(bool(unfamiliar))
-        return item
+
+def _item(model: Model, sample: Sample, decoded: Decoded, answer: Answer, for_page: Extra | None) -> Item:
+    output, unfamiliar = model.task.output, model.is_unfamiliar(answer)
+    prediction = output.prediction(sample, answer, unfamiliar, decoded)
+    item = {
+        name: base64.b64encode(value).decode() if isinstance(value, bytes) else value
+        for name, value in output.reply(sample, prediction).items()
+    }
+    item["unfamiliar"] = unfamiliar
+    if "review" in item:
+        item["review"] = prediction.review
+    if decoded.info.notes:
+        item["input_notes"] = decoded.info.notes
+    if for_page:
+        item["for_page"] = for_page(model, sample, decoded, answer, prediction)
+    return item

@@ -62,12 +62,14 @@ class ClassOutput(Output):
         by_class = dict(zip(self.task.classes, answer.values.tolist(), strict=True))
         label = self.task.classes[answer.values.argmax()]
         doubtful = by_class[label] < self.task.review.below if self.task.review else None
-        flagged = (
-            any(by_class[name] >= at for name, at in self.task.thresholds.values.items())
-            if self.task.thresholds
-            else None
-        )
+        flagged = self._is_flagged(answer)
         return Prediction(sample.name, label, by_class[label], by_class, unfamiliar, doubtful, flagged, answer.slices)
+
+    def _is_flagged(self, answer: Answer) -> bool | None:
+        if not self.task.thresholds:
+            return None
+        limits = self.task.thresholds.values.items()
+        return any(float(answer.values[self.task.classes.index(name)]) >= at for name, at in limits)
 
     def row(self, prediction: Prediction) -> dict[str, Any]:
         row = {"path": prediction.path, "label": prediction.label, "confidence": round(prediction.confidence, 7)}
@@ -121,8 +123,10 @@ class ClassOutput(Output):
         return sentences
 
     def directions(self, answer: Answer) -> dict[str, np.ndarray]:
-        """The answer is held against the other classes, each by how likely it is."""
+        """The answer is held against the other classes, each by how likely it is. A flag is the answer."""
         place = int(answer.values.argmax())
+        if self._is_flagged(answer):
+            place = self.task.classes.index(str(self._positive))
         is_it = np.arange(len(answer.values)) == place
         others = np.where(is_it, 0, answer.values.astype(float) + 1e-30)
         return {self.task.classes[place]: is_it - others / others.sum()}
