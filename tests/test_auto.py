@@ -13,11 +13,9 @@ from sklearn.linear_model import LogisticRegression
 
 import farfield
 from farfield.automl import portfolio
-from farfield.automl.attempts import Effort
-from farfield.automl.pool import places_in_line
+from farfield.automl.entrant import Effort
 from farfield.automl.portfolio import Candidate
 from farfield.automl.summary import AutoSummary, Tried
-from farfield.data.dataset import Sample
 from farfield.data.decoder import SampleInfo
 from farfield.data.preprocessing import Preprocessing
 from farfield.formats.mask_files import MaskSurvey
@@ -32,9 +30,7 @@ TRAINED = {"model.backbone": "tiny", "train.batch_size": 8, "optimizer.lr": 5e-3
 
 
 def head(name, backbone, **settings):
-    return Candidate(
-        name=name, about="a head", method="linear", joins=True, settings={"model.backbone": backbone} | settings
-    )
+    return Candidate(name=name, about="a head", method="ridge", settings={"model.backbone": backbone} | settings)
 
 
 def network(name, on=None, **settings):
@@ -80,6 +76,7 @@ def test_it_hands_over_a_model_an_estimate_and_a_page(result, sites, tmp_path):
     assert list(summary["sites"]) == list("abc") == read_json(result.model / "model.json")["source_domains"]
     assert summary["expected"] == result.expected == pytest.approx(np.mean(scores)) and result.expected > 0.8
     assert summary["range"] == [min(scores), max(scores)] and summary["chosen"] == result.chosen and result.works
+    assert result.chosen == "small+large" and summary["samples_used"] == summary["samples_given"] == 72
     assert str(result).startswith("Expect about") and "Expect about" in result.path.read_text("utf-8")
     scored = farfield.evaluate(result.model, sites, target="d", out=tmp_path)
     assert summary["target_score"]["value"] == scored["accuracy"] and len(read_rows(tmp_path / "samples.csv")) == 24
@@ -97,10 +94,11 @@ def test_predictions_and_the_exported_model_carry_the_temperature_and_the_review
     farfield.export(result.model, out=tmp_path / "model.onnx")
     images = pixels("d", 0, 0).transpose(2, 0, 1)[None] / np.float32(255)
     exported = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": images})[0][0]
-    logits = farfield.load(result.model).module.first(torch.from_numpy(images)).logits.detach()[0]
-    assert card["steps"][0]["value"] != 1 and {len(gains) for gains in card["rehearsed"].values()} == {3}
+    members = farfield.load(result.model).module.members
+    logits = torch.cat([each(torch.from_numpy(images)).logits.detach() for each in members])
+    assert card["steps"][0]["value"] != 1
     assert onnxruntime.InferenceSession(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map["works"] == "true"
-    assert exported == pytest.approx(special.softmax(logits.numpy() / card["steps"][0]["value"]), abs=1e-4)
+    assert exported == pytest.approx(special.softmax(logits.numpy() / card["steps"][0]["value"], 1).mean(0), abs=1e-4)
     assert float(rows[0]["cat"]) == pytest.approx(exported[0], abs=1e-4)
 
 
@@ -110,16 +108,21 @@ def test_noise_at_the_held_out_site_changes_nothing_and_more_minutes_reuse_all(r
     for number in range(6):
         save(data / f"d/aardvark/{number}.png", random_for(number).integers(4096, size=(20, 20), dtype=np.uint16))
     shutil.rmtree(out / "model")
-    stamps = {file: file.stat().st_mtime_ns for file in out.glob("trials/*/*/without-*/result.json")}
+    stamps = {file: file.stat().st_mtime_ns for file in out.glob("trials/*/*/model.json")}
     again = farfield.auto(data, out=out, target="d", minutes=60, **OPTIONS)
     assert (again.chosen, again.expected, weights(again.model)) == (
         result.chosen,
         result.expected,
         weights(result.model),
     )
-    assert stamps == {file: file.stat().st_mtime_ns for file in out.glob("trials/*/*/without-*/result.json")}
+    assert stamps and stamps == {file: file.stat().st_mtime_ns for file in out.glob("trials/*/*/model.json")}
     with pytest.raises(farfield.InputError, match="holds other work"):
         farfield.auto(data, out=out, target="a", **OPTIONS)
+    with pytest.raises(farfield.InputError, match=r"holds other work, with another ridge\.penalty"):
+        farfield.auto(data, out=out, target="d", **with_settings(OPTIONS, {"ridge.penalty": 3}))
+    next(data.glob("a/cat/*")).rename(data / "a/dog/relabelled.png")
+    with pytest.raises(farfield.InputError, match="on other samples or labels"):
+        farfield.auto(data, out=out, target="d", **OPTIONS)
 
 
 def test_the_plan_keeps_to_a_clock_on_which_features_and_steps_are_dear(tmp_path, monkeypatch):
@@ -143,17 +146,18 @@ def test_the_plan_keeps_to_a_clock_on_which_features_and_steps_are_dear(tmp_path
     monkeypatch.setattr(Trainer, "take_step", dear(take_step, lambda *arguments: 2.0))
     found = farfield.auto(data, out=tmp_path / "out", minutes=3, **OPTIONS)
     summary = read_json(tmp_path / "out/summary.json")
-    assert 1.5 < found.minutes <= 3 and summary["skipped"]["trained"] == "too little time"
-    assert max(each["effort"]["pictures"] for each in summary["tried"]) < 80
+    assert 2.8 < found.minutes <= 3.1 and summary["skipped"]["trained"] == "too little time"
+    assert summary["samples_used"] == 240 and 0 < summary["members"]["small"]["views"] < 240
 
 
-def test_two_sites_give_an_interval_and_one_site_gives_no_estimate(sites, tmp_path):
+def test_two_sites_give_an_interval_and_one_site_a_borrowed_one(sites, tmp_path):
     two = farfield.auto(sites, out=tmp_path / "two", target="c,d", **only("large"))
     assert two.interval[0] < two.expected <= two.interval[1] <= 1
     one = farfield.auto(sites / "a", out=tmp_path / "one", **only("large"))
     summary = read_json(tmp_path / "one/summary.json")
-    assert (one.expected, one.interval, len(summary["sites"])) == (None, None, 3) and summary["reason"]
-    assert "cannot speak for a new site" in str(one) and farfield.load(one.model).classes == ["cat", "dog"]
+    within = read_json(one.model / "model.json")["verdict"]["score"]["value"]
+    assert 0.5 <= one.interval[0] < one.expected < within and len(summary["sites"]) == 3 and summary["borrowed"]
+    assert "borrowed from other data sets" in " ".join(str(one).split())
 
 
 def test_a_model_that_only_guesses_is_called_that_first_and_sends_all_to_review(tmp_path):
@@ -193,7 +197,7 @@ def test_folds_far_shorter_than_the_models_training_are_named_as_the_likely_caus
         return likely_cause(AutoSummary(sources=[], seed=0, metric="dice", tried=[tried], members=members, minutes=15))
 
     assert "only 300 steps and the model had 3,620" in cause(3620) and "45 minutes" in cause(3620)
-    assert "check the labels" in cause(400)
+    assert "Check the labels" in cause(400)
 
 
 def test_with_no_backbone_to_be_had_it_still_gives_a_model(sites, tmp_path, monkeypatch, capsys):
@@ -214,11 +218,11 @@ def test_a_network_that_is_clearly_behind_is_dropped_after_one_site(sites, tmp_p
 
 @pytest.mark.parametrize(("rate", "chosen"), [(0.02, "u-net"), (1e-12, "decoder")])
 def test_a_preferred_u_net_stays_unless_the_decoder_is_far_ahead(rate, chosen, masked_pictures, tmp_path, monkeypatch):
-    light = {"model.backbone": "tiny", "decoder.steps": 30, "train.views": 0}
+    light = {"model.backbone": "tiny", "train.views": 0}
     trained = {"model.widths": [4, 8, 8], "optimizer.lr": rate, "train.batch_size": 4}
     masks = {"about": "", "task": "segmentation"}
     listed = [
-        Candidate(name="decoder", method="decoder", settings=light, **masks),
+        Candidate(name="decoder", method="decoder", steps=(30, 30), settings=light, **masks),
         Candidate(name="u-net", preset="quick", steps=(40, 40), preferred_with="unet", settings=trained, **masks),
     ]
     monkeypatch.setattr(portfolio, "all_candidates", lambda: listed)
@@ -226,41 +230,37 @@ def test_a_preferred_u_net_stays_unless_the_decoder_is_far_ahead(rate, chosen, m
     assert found.chosen == chosen and read_json(tmp_path / "summary.json")["target_score"]["value"] > 0.6
 
 
-def test_spare_minutes_lengthen_a_decoders_fit_and_fewer_do_not_undo_that(masked_pictures, tmp_path, monkeypatch):
-    light = {"model.backbone": "tiny", "decoder.steps": 4, "train.views": 0}
-    decoder = Candidate(name="d", about="", task="segmentation", method="decoder", settings=light, fit_steps=(4, 12))
-    monkeypatch.setattr(portfolio, "all_candidates", lambda: [decoder])
+def test_decoders_are_averaged_and_scored_as_they_predict_and_fewer_minutes_undo_nothing(
+    masked_pictures, tmp_path, monkeypatch
+):
+    light = {"about": "", "task": "segmentation", "method": "decoder", "steps": (4, 30), "fold_steps": 4}
+    listed = [Candidate(name=name, settings={"model.backbone": "tiny", "train.views": 1}, **light) for name in "xy"]
+    monkeypatch.setattr(portfolio, "all_candidates", lambda: listed)
+    found = farfield.auto(masked_pictures, out=tmp_path, target="c", **OPTIONS)
+    summary, before = read_json(tmp_path / "summary.json"), weights(found.model)
+    assert found.chosen == "x+y" and summary["members"]["y"]["steps"] == 30
+    scored = farfield.evaluate(found.model, masked_pictures, target="c")["dice"]
+    assert summary["target_score"]["value"] == pytest.approx(scored, abs=0.01)
+    assert weights(farfield.auto(masked_pictures, out=tmp_path, target="c", minutes=1e-6, **OPTIONS).model) == before
 
-    def model(folder, minutes, **settings):
-        return farfield.auto(
-            masked_pictures, out=tmp_path / folder, minutes=minutes, **with_settings(OPTIONS, settings)
-        )
 
-    short, wanted = weights(model("short", 1e-6).model), weights(model("asked", 60, **{"decoder.steps": 12}).model)
-    assert weights(model("short", 60).model) == wanted != short
-    assert weights(model("short", 1e-6).model) == wanted
-
-
-def test_a_replay_gives_the_same_model_whatever_the_minutes(result, sites, tmp_path):
-    replay = result.model.parent / "summary.json"
-    again = farfield.auto(sites, out=tmp_path, target="d", minutes=1e-6, replay=replay, **OPTIONS)
-    assert (again.chosen, again.interval, weights(again.model)) == (
-        result.chosen,
-        result.interval,
-        weights(result.model),
+def test_a_replay_follows_the_plan_and_the_settings_whatever_the_minutes(sites, tmp_path):
+    options = with_settings(only("small", "large"), {"train.sensitivity": 0.8, "train.positive": "dog"})
+    first = farfield.auto(sites, out=tmp_path / "first", target="d", **options)
+    again = farfield.auto(
+        sites, out=tmp_path / "again", target="d", minutes=1e-6, replay=tmp_path / "first/summary.json", device="cpu"
     )
+    assert (again.chosen, again.interval, weights(again.model)) == (first.chosen, first.interval, weights(first.model))
+    assert read_json(again.model / "model.json")["steps"] == read_json(first.model / "model.json")["steps"]
 
 
-def test_an_ensemble_is_saved_as_the_mean_of_its_members(sites, tmp_path, monkeypatch):
-    monkeypatch.setattr("farfield.automl.table.LeftOutTable.choose", lambda self, sites: tuple(self.columns))
-    found = farfield.auto(sites, out=tmp_path / "both", target="c,d", **only("small+large"))
-    temperature, tempered = read_json(found.model / "model.json")["steps"][0]["value"], []
-    for name in ("small", "large"):
-        alone = farfield.load(farfield.auto(sites, out=tmp_path / name, target="c,d", **only(name)).model)
-        logits = alone.module.first(torch.from_numpy(alone.embed(sites / "d"))).logits.detach().numpy()
-        tempered.append(special.softmax(logits / temperature, 1))
-    ours = [list(each.probabilities.values()) for each in farfield.load(found.model).predict(sites / "d")]
-    assert found.chosen == "small+large" and ours == pytest.approx(np.mean(tempered, 0), abs=1e-4)
+def test_a_candidate_that_runs_out_of_memory_is_skipped(sites, tmp_path, monkeypatch):
+    def too_large(*arguments):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr("farfield.training.optimization.Optimizers.take_step", too_large)
+    assert farfield.auto(sites, out=tmp_path, target="c,d", **only("large", "trained")).chosen == "large"
+    assert "out of memory" in read_json(tmp_path / "summary.json")["skipped"]["trained"]
 
 
 def test_a_limit_on_the_time_for_a_picture_rules_candidates_out(sites, tmp_path):
@@ -293,17 +293,6 @@ def test_the_temperature_undoes_overconfidence_and_stays_finite_without_errors()
     assert fit_temperature(np.tile([0.9, 0.1], (98, 1)), np.zeros(98, int)) == pytest.approx(
         np.log(9) / np.log(199), rel=0.01
     )
-
-
-@pytest.mark.parametrize(("balanced", "counts"), [(False, [2, 4, 14]), (True, [5, 8, 7])])
-def test_a_sample_holds_every_class(balanced, counts):
-    samples = [
-        Sample(f"{label}{n}", (), "a", label)
-        for label, size in zip("uvw", (5, 45, 150), strict=True)
-        for n in range(size)
-    ]
-    first = [sample.label for sample, place in places_in_line(samples, "uvw", 0, balanced=balanced) if place < 20]
-    assert [first.count(label) for label in "uvw"] == counts
 
 
 @pytest.mark.parametrize("classes", [("u", "v"), ("u", "v", "w")])

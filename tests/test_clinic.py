@@ -11,12 +11,12 @@ from PIL import Image
 from scipy import ndimage
 
 import farfield
-from farfield.automl import portfolio, search
-from farfield.automl.pace import Pace
+from farfield.automl import portfolio
+from farfield.automl.final_model import steps_that_gain
 from farfield.display.pictures import PREDICTION, REFERENCE, SIDE, overlay
 from farfield.metrics.segmentation import class_scores
 from farfield.tasks.segmentation.task import without_small_objects
-from farfield.tasks.steps import RemoveSmall
+from farfield.tasks.steps import CloserLook, Mirror, RemoveSmall
 
 
 @pytest.mark.parametrize(("shape", "spacing"), [((12, 20, 18), (3.0, 0.7, 1.1)), ((1, 40, 30), (1.0, 1.0, 1.0))])
@@ -85,12 +85,12 @@ SMALL = {"model.size": 32, "train.batch_size": 4, "optimizer.lr": 0.02, "model.w
 
 @pytest.fixture
 def brief(monkeypatch):
-    listed = [each.model_copy(update={"steps": each.steps and (20, 40)}) for each in portfolio.all_candidates()]
+    listed = [each.model_copy(update={"steps": (20, 40), "fold_steps": 20}) for each in portfolio.all_candidates()]
     monkeypatch.setattr(portfolio, "all_candidates", lambda: listed)
     return {"settings": SMALL | {"model.backbone": "unet"}, "device": "cpu"}
 
 
-def test_auto_segments_and_keeps_a_step_only_where_left_out_sites_gained(brief, masked_pictures, tmp_path):
+def test_auto_segments_with_a_u_net_and_draws_left_out_samples(brief, masked_pictures, tmp_path):
     found = farfield.auto(masked_pictures, out=tmp_path, target="c", **brief)
     summary, card = read_json(tmp_path / "summary.json"), read_json(found.model / "model.json")
     assert (found.metric, list(summary["sites"]), card["source_domains"]) == ("dice", ["a", "b"], ["a", "b"])
@@ -98,34 +98,18 @@ def test_auto_segments_and_keeps_a_step_only_where_left_out_sites_gained(brief, 
         farfield.evaluate(found.model, masked_pictures, target="c")["dice"]
     )
     assert found.expected > 0.5 and "Every case" in found.path.read_text("utf-8")
-    gains = [read_json(file)["step_gains"] for file in tmp_path.glob("trials/*/*/without-*/result.json")]
-    helped = [
-        kind
-        for kind in gains[0]
-        if sum(each[kind] for each in gains) >= 0.004 and min(each[kind] for each in gains) > -0.002
-    ]
-    assert [step["kind"] for step in card["steps"]] == helped and len(gains) == 2
+
+
+def test_a_step_is_kept_only_where_left_out_sites_gained():
+    steps = [CloserLook(), Mirror(), RemoveSmall()]
+    assert steps_that_gain(steps, {"closer-look": [0, 0], "mirror": [0.01, 0], "remove-small": [0, 0]}) == steps[:2]
+    assert not steps_that_gain(steps, {"closer-look": [-0.01, 0], "mirror": [0.2, -0.03], "remove-small": [0, 0]})
 
 
 def test_without_time_auto_gives_a_segmenter_and_says_what_it_did_not_estimate(brief, masked_pictures, tmp_path):
     found = farfield.auto(masked_pictures, out=tmp_path, minutes=0.001, **brief)
     assert (found.expected, found.works) == (None, None) and farfield.load(found.model).classes == ["0", "255"]
-    assert str(found).startswith("Nothing is known") and "no time to leave out a, b, c" in " ".join(str(found).split())
-
-
-def test_sites_are_left_out_at_the_pace_that_the_model_was_trained(brief, masked_pictures, tmp_path, monkeypatch):
-    """The few timed steps are slow enough to leave no time for any site."""
-    monkeypatch.setattr(search, "measure_pace", lambda trial, device: Pace(0, 1, 1000, 0, 4, 1))
-    farfield.auto(masked_pictures, out=tmp_path, target="c", **brief)
-    summary = read_json(tmp_path / "summary.json")
-    assert (summary["members"]["planned"]["steps"], list(summary["sites"])) == (40, ["a", "b"])
-
-    def times_written():
-        return {file: file.stat().st_mtime_ns for file in tmp_path.glob("trials/*/*/*/result.json")}
-
-    before = times_written()
-    farfield.auto(masked_pictures, out=tmp_path, target="c", **brief)
-    assert times_written() == before and len(before) >= 4
+    assert str(found).startswith("The model is ready, but") and "give --minutes" in " ".join(str(found).split())
 
 
 def test_a_decoder_on_a_frozen_backbone_is_scored_as_it_predicts(masked_pictures, tmp_path):

@@ -8,6 +8,8 @@ import torch
 from made_up import TINY, TINY_FLAGS, weights
 
 import farfield
+from farfield.automl import portfolio
+from farfield.automl.portfolio import Candidate
 from farfield.study.cluster import own_share, start_ray
 
 SPY = """
@@ -83,7 +85,7 @@ def ray_here():
         ray.shutdown()
 
 
-def test_ray_gives_the_same_results_and_errors_and_a_lost_worker_resumes(ray_here, pictures, tmp_path):
+def test_ray_gives_the_same_results_and_errors_and_a_lost_worker_resumes(ray_here, pictures, tmp_path, monkeypatch):
     (tmp_path / "dies.py").write_text(DIES_ONCE)
     (tmp_path / "die").touch()
     options = TINY | {"steps": 6, "methods": f"tafcal,{tmp_path}/dies.py", "targets": "a"}
@@ -100,6 +102,14 @@ def test_ray_gives_the_same_results_and_errors_and_a_lost_worker_resumes(ray_her
     options = {"minutes": 0.01, "settings": {"auto.candidates": "tiny-from-scratch", "model.size": 16}, "device": "cpu"}
     there, here = (farfield.auto(pictures, out=tmp_path / f"auto-{ray}", ray=ray, **options) for ray in ("local", None))
     assert (there.expected, weights(there.model)) == (here.expected, weights(here.model))
+
+    head = Candidate(name="head", about="", method="ridge", settings={"model.backbone": "tiny", "train.views": 1})
+    monkeypatch.setattr(portfolio, "all_candidates", lambda: [head])
+    options, models = {"settings": {"model.size": 16}, "device": "cpu"}, []
+    for ray in ("local", None):  # each starts with an empty bank
+        monkeypatch.setenv("FARFIELD_CACHE", str(tmp_path / f"cache-{ray}"))
+        models.append(farfield.load(farfield.auto(pictures, out=tmp_path / f"head-{ray}", ray=ray, **options).model))
+    torch.testing.assert_close(*(each.module.first.head.weight for each in models), atol=1e-2, rtol=1e-2)
 
 
 def slurm(monkeypatch, **values):

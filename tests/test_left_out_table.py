@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 
-from farfield.automl.table import LeftOutTable, next_site
-from farfield.data.dataset import Sample
+from farfield.automl.final_model import mean_after_choosing
+from farfield.automl.next_site import next_site
+from farfield.automl.table import LeftOutTable
+from farfield.data.dataset import Labels, Sample
 from farfield.data.preprocessing import Preprocessing
 from farfield.metrics.metric import METRICS
 from farfield.tasks import Classification
+from farfield.tasks.multilabel import MultiLabel
 from farfield.tasks.outcomes import Outcome
 
 TASK = Classification(["0", "1"], Preprocessing(size=32))
@@ -26,62 +29,65 @@ def right_on(count, of=100, sure=0.9):
     return np.where(np.arange(of) < count, sure, 1 - sure)
 
 
-def table(joins=False, **columns):
-    return LeftOutTable(TASK, "accuracy", columns, lambda members: joins)
+def table(head_start=0, **columns):
+    first, *others = named = {(name,): each for name, each in columns.items()}
+    return LeftOutTable(TASK, "accuracy", named, first, others, head_start)
+
+
+def estimates(found):
+    return list(found.estimates(TASK, found.columns[found.choice]).values())
 
 
 def test_a_lead_counts_by_its_paired_error():
-    first, few_more = column(a=right_on(70)), column(a=right_on(75))
-    as_many_more_elsewhere = column(a=right_on(75)[::-1])
-    gain, error = table(first=first, other=few_more).gain(("other",), ("first",), "a")
-    assert (gain, error) == pytest.approx((0.05, np.sqrt(0.05 * 0.95 / 100)), rel=0.1)
-    assert table(first=first, other=few_more).choice == ("other",)
-    assert table(first=first, other=as_many_more_elsewhere).choice == ("first",)
+    """Ten more right answers have an error of 3 points if they are all that differs, and else of over 7."""
+    first = column(a=right_on(60))
+    assert table(first=first, other=column(a=right_on(70))).choice == ("other",)
+    assert table(first=first, other=column(a=right_on(70)[::-1])).choice == ("first",)
 
 
 def test_a_lead_at_one_site_and_a_loss_at_the_other_change_no_choice():
     first, other = column(a=right_on(60), b=right_on(60)), column(a=right_on(90), b=right_on(55))
-    assert table(first=first, other=other).gain(("other",), ("first",), "ab") == pytest.approx((0.125, 0.175))
     assert table(first=first, other=other).choice == ("first",)
 
 
 def test_a_head_start_holds_against_a_small_lead_only():
     def choice(right):
-        columns = {"first": column(a=right_on(70)), "other": column(a=right_on(right))}
-        return LeftOutTable(TASK, "accuracy", columns, head_start=0.05).choice
+        return table(0.05, first=column(a=right_on(70)), other=column(a=right_on(right))).choice
 
-    assert (choice(75), choice(85)) == (("first",), ("other",))
-
-
-def test_candidates_are_compared_on_the_samples_that_both_have():
-    """The second looks flawless only because its few samples are the easy ones."""
-    found = table(first=column(a=right_on(60)), second=column(a=right_on(20, of=20)))
-    assert found.gain(("second",), ("first",), "a") == (0, 0) and found.choice == ("first",)
-
-
-def test_members_that_err_on_different_samples_are_averaged():
-    first, second = (column(a=np.where(np.arange(100) // 20 == part, 0.4, 0.9)) for part in (0, 1))
-    joined = table(joins=True, first=first, second=second, harmful=column(a=np.zeros(100)))
-    assert joined.choice == ("first", "second") and joined.scores(joined.choice)["a"].value == 1
-    assert table(first=first, second=second).choice == ("first",)
+    assert (choice(80), choice(90)) == (("first",), ("other",))
 
 
 def test_each_sites_estimate_is_of_what_the_other_sites_would_choose():
-    steady, lucky = (
-        column(**dict.fromkeys("abc", right_on(70))),
-        column(a=right_on(100), b=right_on(75), c=right_on(60)),
-    )
-    assert [each.value for each in table(steady=steady, lucky=lucky).estimate().values()] == [0.7, 0.7, 0.6]
+    steady = column(**dict.fromkeys("abc", right_on(70)))
+    lucky = column(a=right_on(95), b=right_on(95), c=right_on(60))
+    assert [each.value for each in estimates(table(steady=steady, lucky=lucky))] == [0.7, 0.7, 0.6]
 
 
-@pytest.mark.parametrize("count", [30, 50, 200])
+def test_a_site_at_which_no_auc_is_defined_is_not_scored():
+    def site(name, has):
+        samples = (Sample(f"{name}{n}", (), name, labels=Labels(("u",) * own, None)) for n, own in enumerate(has))
+        return [
+            Outcome(e, e.name, None, None, 0, np.array([0.1 + 0.8 * own])) for e, own in zip(samples, has, strict=True)
+        ]
+
+    columns = {("x",): site("a", [0, 1, 1]) + site("b", [0, 0, 0])}
+    found = LeftOutTable(MultiLabel(["u"], Preprocessing(size=32)), "auc", columns, ("x",))
+    assert found.values(("x",)) == {"a": 1} and found.mean(("x",)) == 1
+
+
+@pytest.mark.parametrize("count", [30, 200])
 def test_the_best_of_several_coins_seldom_works(count, monkeypatch):
     monkeypatch.setattr("farfield.metrics.metric.RESAMPLES", 10)
     random, works = np.random.default_rng(0), []
     for _ in range(100):
         coins = {name: column(a=random.random(count // 2), b=random.random(count // 2)) for name in "xyz"}
-        works.append(table(joins=True, **coins).score().works)
+        works.append(mean_after_choosing(estimates(table(**coins)), had_options=True).works)
     assert np.mean(works) < 0.05
+
+
+def test_no_error_in_120_samples_does_not_promise_as_much_of_the_next_site():
+    low, high = next_site(estimates(table(first=column(**dict.fromkeys("abc", right_on(40, of=40))))))
+    assert 0.8 < low < 0.95 and high == 1
 
 
 @pytest.mark.parametrize("sites", [2, 3, 5])

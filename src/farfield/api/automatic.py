@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from farfield.core.assignments import take_section
+from farfield.core.assignments import flatten, take_section
 from farfield.core.errors import InputError
 from farfield.core.settings import AutoSettings, PageSettings
 from farfield.display.tables import plain, wrapped
@@ -23,9 +23,10 @@ class AutoResult:
 
     Attributes:
         model: the model folder, and `path` its page.
-        chosen: the name of the candidate that won, or of several joined by +.
+        chosen: the name of the candidate, or of several that are averaged, joined by +.
         metric: `accuracy`, `balanced_accuracy` for very uneven classes, or `dice`.
-        expected: the score to expect at a new site, as a fraction; None where no site could be left out.
+        expected: the score to expect at a new site, as a fraction; None where the model could not be tested.
+            With one site it is borrowed from other data sets.
         interval: holds the score at a new site four times in five; None likewise.
         range: the least and the greatest score of a left-out site.
         works: it does better than guessing, by more than chance explains; None if nothing was scored.
@@ -68,11 +69,11 @@ def auto(
     ray: str | None = None,
     overwrite: bool = False,
 ) -> AutoResult:
-    """Try candidates by leaving each site out, train the winner on all sites, and say what to expect of it.
+    """Train the best model that the minutes allow, test it by leaving each site out, and say what to expect of it.
 
     It writes `out/model`, `out/report.html` and `out/summary.json`. A `target` site is kept out of everything and
-    scored at the end. The same call with more minutes reuses all that was done. `replay` is an earlier
-    summary.json, whose plan is followed in place of the clock.
+    scored at the end. The same call with more minutes goes on from what was done. `replay` is an earlier
+    summary.json, whose plan and settings are followed in place of the clock.
 
     Example:
         print(farfield.auto("my-data", out="runs/best", minutes=15))
@@ -81,12 +82,9 @@ def auto(
     if not 0 < minutes < math.inf:
         raise InputError(f"--minutes cannot be {minutes}: give a positive number, such as 30.")
     from farfield.automl import folder
-    from farfield.automl.pace import Clock
+    from farfield.automl.clock import Clock
     from farfield.automl.summary import AutoSummary
-    from farfield.pipeline.card import model_files, read_model
-    from farfield.pipeline.model import Model
-    from farfield.report.auto_page import auto_verdict, leaderboard
-    from farfield.report.model_page import NESTED, ModelPage
+    from farfield.report.auto_page import auto_page, leaderboard
     from farfield.study.cluster import open_runner
     from farfield.study.planner import Planner, find_domains, make_fold
     from farfield.study.records import SUMMARY_FILE
@@ -97,40 +95,27 @@ def auto(
     replayed, path = AutoSummary.read(Path(replay)) if replay else None, Path(out).absolute()
     if replayed and not replayed.members:
         raise InputError(f"{replay} holds no plan, as its search did not end or is from an earlier release.")
+    settings = ((replayed and replayed.settings) or {}) | flatten(settings or {})
     request = Request.of({"settings": settings, "skip_bad": skip_bad or None, "device": device, "overwrite": overwrite})
+    given = dict(request.given)
     own, page = take_section(request.given, "auto", AutoSettings), take_section(request.given, "page", PageSettings)
     clock, seed = Clock(started, math.inf if replayed else 60 * minutes), replayed.seed if replayed else seed
     with open_runner(device, ray) as runner:
         planner = Planner(data, request, runner)
         fold = make_fold(planner.dataset, find_domains(target, planner.dataset), ())
         earlier = folder.earlier_summary(planner, fold.sources, seed, path)
-        search = folder.new_search(planner, fold, seed, path, runner, clock, own, earlier.pictures if earlier else 0)
+        search = folder.new_search(
+            planner, fold.sources, seed, path, runner, clock, own, earlier.pictures if earlier else 0
+        )
+        search.examples = page.mistakes
         with locked(path):
-            summary = folder.run_search(search, replayed)
-            card, predictor = read_model(path)
-            model = Model(card, runner.device.place(predictor), model_files(path)).on_stored_features()
-            summary.minutes = round(clock.used / 60, 2)
+            summary, final = folder.run_search(search, given, replayed)
+            summary.minutes, summary.download_minutes = round(clock.used / 60, 2), round(clock.downloading / 60, 2)
             summary.write(path / SUMMARY_FILE)
             if fold.target:
-                folder.score_target(search, model, fold.target, summary)
+                folder.score_target(search, final.model, fold.target, summary)
                 summary.write(path / SUMMARY_FILE)
-            outcomes, examples = folder.left_out_outcomes(search, model, page.mistakes)
-            unit = "site" if search.pool.leaves_sites_out else "fold"
-            report = ModelPage(
-                title=f"A model for {planner.path.name}",
-                verdict=auto_verdict(summary, card, model.task.calibrator.remarks(outcomes)),
-                works=summary.works is not False,
-                card=card,
-                metric=summary.metric,
-                outcomes=outcomes,
-                scored_on=f"Each {unit} was scored by the same recipe, trained without it. It was picked on these "
-                "scores, so they flatter it a little.",
-                examples=examples,
-                facts=model.facts(),
-                tables=[leaderboard(summary)],
-                headline=card.verdict.score if card.verdict else None,
-                headline_is=NESTED,
-            )
+            report = auto_page(summary, final, f"A model for {planner.path.name}", Path(out, "model"))
             report.write(path / folder.PAGE_FILE)
     places = Path(out, "model"), Path(out, folder.PAGE_FILE)
     parts = [wrapped(report.verdict[0]), wrapped(" ".join(report.verdict[1:])), plain(leaderboard(summary))]

@@ -1,60 +1,120 @@
-"""From the chosen candidates to the model in the folder, with what their folds tell of it."""
+"""From the fitted members to the model, with all that their folds tell of it."""
 
-import shutil
-from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from farfield.automl.attempts import Attempt
-from farfield.automl.table import LeftOutTable, next_site
-from farfield.pipeline.card import CARD, ModelCard, Verdict, read_model, write_model
-from farfield.study.runner import Runner
-from farfield.tasks.steps import CloserLook
+from farfield.automl.entrant import Member
+from farfield.automl.folds import Evidence
+from farfield.automl.next_site import borrowed, next_site
+from farfield.automl.plan import Members
+from farfield.automl.search import Folded, Search
+from farfield.data.cache import CachedSample
+from farfield.data.splits import marks_of
+from farfield.metrics.metric import Estimate, mean_of_sites
+from farfield.pipeline.card import ModelCard, Verdict
+from farfield.pipeline.familiarity import LEAST_PATIENTS, Familiarity
+from farfield.pipeline.model import Model
+from farfield.tasks import Task
+from farfield.tasks.outcomes import Outcome, by_domain
+from farfield.tasks.steps import CloserLook, Step
 
 LEAST_GAIN, MOST_LOSS = 0.002, 0.02  # of a step after the network: on average, and at any one site
 
 
-def train_members(members: Sequence[Attempt], folder: Path, runner: Runner, deadline: float | None) -> bool:
-    """Whether the folder now holds their model. Otherwise it holds what it did."""
-    if len(members) == 1:
-        members[0].final = replace(members[0].final, model=folder)
-    trials = [each.final for each in members]
-    runner.run(trials, deadline=deadline)
-    if not all(trial.finished for trial in trials):
-        return False
-    if len(members) > 1:
-        cards, predictors = zip(*(read_model(trial.folder) for trial in trials), strict=True)
-        card = cards[0].model_copy(update={"members": [member for each in cards for member in each.members]})
-        write_model(folder, card, card.make_task().predictor([each.first for each in predictors]))
-        for trial in trials:  # heads are quick to fit again, and backbones are large
-            shutil.rmtree(trial.folder / "model")
-    return True
+@dataclass
+class FinalModel:
+    """The outcomes are those of the folds, under the model's temperature and thresholds."""
+
+    model: Model
+    left_out: list[Outcome] = field(default_factory=list)
+    within: list[Outcome] = field(default_factory=list)  # of models that had learned from the sample's own site
+    sites: dict[str, Estimate] = field(default_factory=dict)
+    examples: Mapping[str, bytes] = field(default_factory=dict)
 
 
-def calibrate(
-    folder: Path, members: Sequence[Attempt], evidence: Sequence[Attempt], table: LeftOutTable, review_accuracy: float
-) -> None:
-    """Give the card its steps, its threshold for review, its verdict, and what adapting gained at left-out sites."""
-    card, pool = ModelCard.read(folder / CARD), members[0].pool
-    if not table.columns:
-        return
-    results = [trial.result for trial in evidence[0].folds if trial.finished]
-    card.steps, card.review = table.task.calibrator.fit(
-        table.aligned(tuple(e.candidate.name for e in members)), review_accuracy
+def final_model(search: Search, members: Mapping[str, Member]) -> FinalModel:
+    names, networks = tuple(members), [each.network for each in members.values()]
+    first = search.entrants[names[0]]
+    task, entries = first.task, first.entries[: search.known.samples]
+    card = ModelCard(
+        task=task.name,
+        members=[each.card for each in members.values()],
+        steps=task.steps,
+        classes=task.classes,
+        preprocessing=task.preprocessing,
+        method=first.assembly.combination.name,
+        method_settings=first.settings.methods,
+        source_domains=list(search.pool.sites),
+        metric=search.metric,
+        learned=" ".join(sorted(marks_of(entries))),
     )
-    for step in card.make_task().calibrator.optional_steps():
-        gains = [each.step_gains[step.kind] for each in results]
-        # A closer look is idle where objects are large, as they may be at every source, so it only has to do no harm.
-        if np.mean(gains) >= (-LEAST_GAIN if step == CloserLook() else LEAST_GAIN) and min(gains) > -MOST_LOSS:
-            card.steps.append(step)
-    task, sites = card.make_task(), list(table.estimate().values())
-    if validated := task.calibrator.averaged([each.final.outcomes("val", task) for each in members]):
-        card.source_statistics = task.calibrator.source_statistics(validated)
-    card.verdict = Verdict(score=table.score(), on="other samples of its training sites")
-    if pool.leaves_sites_out:
-        card.verdict.on, card.verdict.next_site = "sites that were left out of training", next_site(sites)
-        gained = [each.rehearsed for each in results]
-        card.rehearsed = {method: [each[method] for each in gained if method in each] for method in gained[0]}
-    card.write(folder / CARD)
+    plain = Model(card, task.predictor(networks[:1]).eval()).on_stored_features()  # the first network gives the style
+    card.familiarity = _familiarity(plain, entries)
+    found = FinalModel(plain)
+    if (folded := search.evidence_of(names)) and search.table:
+        _calibrate(card, found, search, folded, names)
+    found.model = Model(card, card.make_task().predictor(networks).eval()).on_stored_features()
+    return found
+
+
+def _familiarity(model: Model, entries: Sequence[CachedSample]) -> Familiarity | None:
+    """A third of the patients set the threshold for a style that the others define."""
+    task = model.task
+    wanted = task.style_samples if task.preprocessing.takes_scans else max(task.style_samples, 2 * LEAST_PATIENTS)
+    outcomes = model.assess(entries[:wanted], "Learning the sources' style", thorough=False)
+    apart = set(sorted({each.patient for each in outcomes})[1::3])
+    parts = [[each for each in outcomes if (each.patient in apart) == is_apart] for is_apart in (False, True)]
+    return Familiarity.fit(*parts) if apart else None
+
+
+def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folded, names: Members) -> None:
+    """Give the card its steps, its threshold for review and its verdict."""
+    assert search.table
+    calibrator, columns = card.make_task().calibrator, [folded.left_out.columns[(name,)] for name in names]
+    card.steps, card.review = calibrator.fit(columns, search.settings.review_accuracy)
+    card.steps += steps_that_gain(calibrator.optional_steps(), folded.left_out.step_gains)
+    task = card.make_task()
+    found.left_out, found.examples = _calibrated(task, folded.left_out, names), folded.left_out.examples
+    found.within = _calibrated(task, folded.within, names) if search.leaves_sites_out else found.left_out
+    card.source_statistics = task.calibrator.source_statistics(found.within or found.left_out)
+    found.sites = search.table.estimates(task, found.left_out)
+    sites = list(found.sites.values())
+    if search.leaves_sites_out:
+        score, on = (
+            mean_after_choosing(sites, had_options=bool(search.table.options)),
+            "sites that were left out of training",
+        )
+        ranking = _ranking(task, found.left_out)
+        card.verdict = Verdict(score=score, on=on, next_site=next_site(sites), ranking=ranking)
+    else:
+        score = task.estimate(found.left_out, search.metric)
+        card.verdict = Verdict(score=score, on="other samples of its training sites")
+        card.verdict.next_site, card.verdict.is_borrowed = borrowed(score)[1] if score.works else None, score.works
+
+
+def _calibrated(task: Task, evidence: Evidence, names: Members) -> list[Outcome]:
+    if task.temperature == 1 or not evidence.columns:
+        return evidence.columns.get(names, [])
+    return task.calibrator.averaged([evidence.columns[(name,)] for name in names])
+
+
+def steps_that_gain(steps: Sequence[Step], gains: Mapping[str, list[float]]) -> list[Step]:
+    """A closer look is idle where objects are large, as they may be at every source, so it only has to do no harm."""
+    least = {step.kind: -LEAST_GAIN if step == CloserLook() else LEAST_GAIN for step in steps}
+    return [e for e in steps if np.mean(gains[e.kind]) >= least[e.kind] and min(gains[e.kind]) > -MOST_LOSS]
+
+
+def mean_after_choosing(sites: Sequence[Estimate], *, had_options: bool) -> Estimate:
+    """The sites' mean. Where they chose for one another, their luck is shared, which may double the variance."""
+    mean, wider = mean_of_sites(sites), np.sqrt(2 if had_options else 1)
+    low = max(min(each.low for each in sites), mean.value - wider * (mean.value - mean.low))
+    high = min(max(each.high for each in sites), mean.value + wider * (mean.high - mean.value))
+    return mean.model_copy(update={"low": float(low), "high": float(high)})
+
+
+def _ranking(task: Task, outcomes: Sequence[Outcome]) -> Estimate | None:
+    """How well the scores order the samples within each site, which a shift of all of them does not change."""
+    found = [each for part in by_domain(outcomes).values() if (each := task.calibrator.ranking(part))]
+    return mean_of_sites(found) if found else None

@@ -1,114 +1,156 @@
 """One call of `auto` in its folder: what it finds there, and what it leaves."""
 
+import json
 import math
+import shutil
 import time
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from farfield.automl.attempts import TRIALS_FOLDER, Attempt, Effort
-from farfield.automl.pace import Clock
+from farfield.automl.clock import Clock
+from farfield.automl.entrant import TRIALS_FOLDER, Effort, Member
+from farfield.automl.final_model import FinalModel, final_model
 from farfield.automl.pool import Pool
-from farfield.automl.portfolio import Candidate, shortlist
+from farfield.automl.portfolio import shortlist
 from farfield.automl.search import Search
-from farfield.automl.summary import AutoSummary, Tried, add_estimate, progress_of
+from farfield.automl.summary import AutoSummary, add_candidates, add_findings
 from farfield.core.console import say, warn
 from farfield.core.errors import InputError, abridge, unknown
 from farfield.core.settings import AutoSettings
 from farfield.data.entries import read_data
 from farfield.data.splits import held_out, marks_of, unseen
-from farfield.pipeline.card import CARD, ModelCard
+from farfield.pipeline.card import CARD, is_whole, write_model
 from farfield.pipeline.model import Model
-from farfield.study.planner import Fold, Planner
+from farfield.storage.files import remove_partial_files
+from farfield.study.planner import Planner
 from farfield.study.records import SUMMARY_FILE, refuse_other_kinds
 from farfield.study.runner import Runner
-from farfield.tasks.outcomes import Outcome
 
-READING_SHARE = 0.1  # of the minutes
+READING_SHARE, LEAST_READING = 0.25, 10  # of the minutes, and in seconds
 PAGE_FILE, TARGET_FILE = "report.html", "predictions-test.csv"
+FIT_FOLDERS = f"*/{'[0-9a-f]' * 12}"
+
+
+class _Saved(NamedTuple):
+    members: dict[str, Member]
+    efforts: dict[str, Effort]
+    final: FinalModel
+    folded: int  # how many candidates' folds it knew of
 
 
 def earlier_summary(planner: Planner, sources: tuple[str, ...], seed: int, out: Path) -> AutoSummary | None:
     """It also makes sure that the folder may be written to."""
     refuse_other_kinds(out, SUMMARY_FILE)
     earlier = AutoSummary.read(out / SUMMARY_FILE) if AutoSummary.is_at(out / SUMMARY_FILE) else None
-    files, folders = (
-        [out / each for each in (SUMMARY_FILE, PAGE_FILE, TARGET_FILE)],
-        [out / "model", out / TRIALS_FOLDER],
-    )
-    planner.guard().claim(files, folders=folders, ours=lambda path: bool(earlier))
+    files = [out / each for each in (SUMMARY_FILE, PAGE_FILE, TARGET_FILE)]
+    planner.guard().claim(files, folders=[out / "model", out / TRIALS_FOLDER], ours=lambda path: bool(earlier))
     if earlier and (tuple(earlier.sources), earlier.seed) != (sources, seed):
-        raise InputError(
-            f"{out} holds other work, on {abridge(earlier.sources)} with the seed {earlier.seed}: choose a new --out."
-        )
+        raise _other_work(out, f"on {abridge(earlier.sources)} with the seed {earlier.seed}")
     return earlier
 
 
+def _other_work(out: Path, how: str) -> InputError:
+    return InputError(f"{out} holds other work, {how}: choose a new --out.")
+
+
 def new_search(
-    planner: Planner, fold: Fold, seed: int, out: Path, runner: Runner, clock: Clock, own: AutoSettings, read: int
+    planner: Planner,
+    sites: tuple[str, ...],
+    seed: int,
+    out: Path,
+    runner: Runner,
+    clock: Clock,
+    own: AutoSettings,
+    read: int,
 ) -> Search:
-    """It reads at least `read` samples of each site, and writes nothing."""
-    pool = Pool(planner, fold.sources, seed, READING_SHARE * clock.seconds, read)
-    info = pool.data(1).entries[0].info
+    """It reads at least `read` samples of each site, says what is to be learned, and writes nothing."""
+    pool = Pool(planner, sites, seed, max(LEAST_READING, READING_SHARE * clock.seconds), read)
+    info, given = pool.entries[0].info, planner.request.given
     plain = info.spacing is None and info.shape[1] == 3
-    candidates = shortlist(
-        planner.task.family, runner.kind, own.candidates, planner.request.given, plain_pictures=plain
-    )
-    some = pool.data(pool.sizes[0]).entries
-    areas = ([math.prod(each.info.shape[2:]) for each in some if each.sample.domain == site] for site in pool.sites)
+    candidates = shortlist(planner.task.family, runner.kind, own.candidates, given, plain_pictures=plain)
+    areas = ([math.prod(each.info.shape[2:]) for each in pool.entries if each.sample.domain == site] for site in sites)
     side = math.sqrt(min(median(each) for each in areas if each))  # what the coarsest site shows is enough
-
-    def suited(candidate: Candidate) -> Candidate:
-        if not (candidate.preferred_with and pool.leaves_sites_out):
-            return candidate.for_pictures(side)
-        planned = Attempt(pool, out, candidate, Effort(pictures=pool.sizes[-1])).final.settings.model
-        return candidate.model_copy(update={"preferred": planned.backbone == candidate.preferred_with})
-
-    return Search(pool, list(map(suited, candidates)), out, runner, clock, own)
+    search = Search(pool, [each.for_pictures(side) for each in candidates], out, runner, clock, own)
+    where = f" at {len(sites)} sites ({abridge(sites)})" if len(sites) > 1 else ""
+    say(f"Learning {search.task.in_words()} from {pool.readable:,} samples{where}.")
+    for notice in search.task.notices(pool.entries):
+        say(notice)
+    return search
 
 
-def run_search(search: Search, replayed: AutoSummary | None) -> AutoSummary:
-    """Call it while holding the folder's lock."""
-    pool, known, by_name = search.pool, list[Tried](), {each.name: each for each in search.candidates}
-
-    def attempt(name: str, effort: Effort) -> Attempt:
-        if name not in by_name:
-            raise unknown("candidate", name, by_name)
-        return search.attempt(by_name[name], effort)
-
-    earlier = earlier_summary(pool.planner, pool.sites, pool.seed, search.out)
-    if earlier and not replayed:
-        search.earlier_steps = {name: each.steps or each.fit_steps or 0 for name, each in earlier.members.items()}
-        for tried in (each for each in earlier.tried if each.name in by_name):
-            again = replace(attempt(tried.name, tried.effort), seconds=tried.seconds, remark=tried.remark)
-            if tried.remark.startswith("dropped") or all(trial.finished for trial in again.folds):
-                search.record(again)
-                known.append(tried)
-    search.on_progress = lambda: progress_of(search, known).write(search.out / SUMMARY_FILE)
-    if not earlier:
-        search.on_progress()
-    if replayed:
-        attempts = [attempt(each.name, each.effort) for each in replayed.tried if not each.remark]
-        search.replay(attempts, [attempt(name, effort) for name, effort in replayed.members.items()])
-    else:
-        search.run()
-    summary = progress_of(search, known)
-    add_estimate(summary, search, ModelCard.read(search.out / "model" / CARD).verdict)
-    return summary
-
-
-def left_out_outcomes(search: Search, model: Model, most: int) -> tuple[list[Outcome], dict[str, bytes]]:
-    """Those of the model's members under its calibration, and pictures of some."""
-    if not search.table.columns:
-        return [], {}
-    outcomes = model.task.calibrator.averaged(search.table.aligned(tuple(each.candidate.name for each in search.model)))
-    # Only a fold's own network can draw on a site that it left out.
-    if drawn := [file for trial in search.evidence[0].folds for file in sorted(trial.folder.glob("*.png"))]:
-        return outcomes, {str(file): file.read_bytes() for file in drawn[:most]}
-    entries = {each.sample.name: each for each in search.pool.data(search.pool.sizes[-1]).entries}
-    return outcomes, model.task.output.examples(
-        model.module, [entries[each.sample.name] for each in outcomes], outcomes, most
+def run_search(
+    search: Search, given: dict[str, object], replayed: AutoSummary | None
+) -> tuple[AutoSummary, FinalModel]:
+    """Call it while holding the folder's lock. `given` are the user's settings."""
+    pool, out, saved = search.pool, search.out, list[_Saved]()
+    summary = AutoSummary(
+        sources=list(pool.sites),
+        seed=pool.seed,
+        metric=search.metric,
+        settings=json.loads(json.dumps(given, default=str)),
+        data=pool.fingerprints(pool.pictures_read),
+        pictures=pool.pictures_read,
+        samples_given=pool.readable,
     )
+    minutes = (replayed and replayed.minutes_given) or min(search.clock.seconds / 60, 1e9)
+    if earlier := earlier_summary(pool.planner, pool.sites, pool.seed, out):
+        _refuse_changes(earlier, summary, pool, out)
+        search.known.has_model = is_whole(out / "model", None)
+        search.precisions = {name: effort.precision for name, effort in earlier.members.items() if earlier.data}
+        if not replayed and (earlier.minutes_given or 0) >= minutes and _asks_the_same(earlier, summary):
+            replayed, minutes = earlier, earlier.minutes_given or 0  # fewer minutes must not undo what more have done
+    else:
+        summary.write(out / SUMMARY_FILE)
+
+    def save(members: dict[str, Member], efforts: dict[str, Effort]) -> None:
+        saved[:] = [_Saved(members, efforts, final := final_model(search, members), len(search.folded))]
+        remove_partial_files(out / "model")
+        write_model(out / "model", final.model.card, final.model.module)
+        add_findings(summary, search, final, efforts)
+        add_candidates(summary, search)
+        summary.write(out / SUMMARY_FILE)
+
+    search.save = save
+    _replay(search, replayed) if replayed else search.run()
+    members, efforts, final, folded = saved[0]
+    if folded < len(search.folded):  # a rival that lost overall may be what some sites would have chosen
+        digest, final = final.model.card.digest, final_model(search, members)
+        final.model.card.digest = digest
+        final.model.card.write(out / "model" / CARD)
+        add_findings(summary, search, final, efforts)
+    add_candidates(summary, search)
+    summary.skipped, summary.minutes_given = (replayed or summary).skipped, minutes
+    kept = {folder for entrant in search.entrants.values() for folder in entrant.kept}
+    for folder in set((out / TRIALS_FOLDER).glob(FIT_FOLDERS)) - kept:
+        shutil.rmtree(folder)
+    return summary, final
+
+
+def _refuse_changes(earlier: AutoSummary, now: AutoSummary, pool: Pool, out: Path) -> None:
+    """The model in the folder may be in use, so only more of the same work may replace it."""
+    if earlier.settings is None or now.settings is None or not earlier.members:
+        return
+    keys = (key for key in earlier.settings | now.settings if not key.startswith(("auto.", "page.", "run.")))
+    if changed := [key for key in keys if earlier.settings.get(key) != now.settings.get(key)]:
+        raise _other_work(out, f"with another {abridge(changed)}")
+    if earlier.data != pool.fingerprints(earlier.pictures) or (now.samples_given or 0) > (earlier.samples_given or 0):
+        raise _other_work(out, "on other samples or labels")
+
+
+def _asks_the_same(earlier: AutoSummary, now: AutoSummary) -> bool:
+    before, after = (each.settings or {} for each in (earlier, now))
+    return all(before.get(key) == after.get(key) for key in ("auto.candidates", "auto.milliseconds"))
+
+
+def _replay(search: Search, replayed: AutoSummary) -> None:
+    finished = {each.name: each.effort for each in replayed.tried if not each.remark}
+    for name in (finished | replayed.members).keys() - search.candidates.keys():
+        raise unknown("candidate", name, search.candidates)
+    team = {name: effort for name, effort in finished.items() if search.candidates[name].frozen}
+    networks = [{name: effort} for name, effort in finished.items() if name not in team]
+    search.replay([team] * bool(team) + networks, replayed.members)
 
 
 def score_target(search: Search, model: Model, target: tuple[str, ...], summary: AutoSummary) -> None:
@@ -120,7 +162,7 @@ def score_target(search: Search, model: Model, target: tuple[str, ...], summary:
         planner.path, dataset, planner.data_settings, model.card.preprocessing.size, model.card.preprocessing.masks
     )
     given = held_out(data.entries, target)
-    entries = unseen(given, marks_of(pool.data(pool.sizes[-1]).entries))
+    entries = unseen(given, marks_of(pool.entries))
     summary.target, summary.target_overlap = list(target), len(given) - len(entries)
     if not entries:
         return warn(f"{'+'.join(target)} is not scored, as the sources have all its pictures or patients.")
@@ -128,5 +170,5 @@ def score_target(search: Search, model: Model, target: tuple[str, ...], summary:
         say(notice)
     outcomes = model.assess(entries, f"Scoring {'+'.join(target)}")
     model.task.output.write_outcomes(search.out / TARGET_FILE, outcomes)
-    summary.target_score = model.task.estimate(outcomes, pool.metric)
+    summary.target_score = model.task.estimate(outcomes, search.metric)
     summary.target_minutes = round((time.monotonic() - start) / 60, 2)

@@ -1,129 +1,140 @@
-"""The sources' samples as nested, stratified draws of any size, and the folds that leave sites out."""
+"""The sources' samples, in a line of which any start is a fair sample, and the folds that are drawn from them."""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from farfield.core.console import say
 from farfield.core.errors import InputError
 from farfield.core.names import fold
 from farfield.core.random import derive_seed
+from farfield.data.audit import fingerprints
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
-from farfield.data.entries import Data, read_data, read_entries
-from farfield.data.splits import marks_of, split_sources, unseen
-from farfield.study.planner import Fold, Planner
+from farfield.data.entries import read_data, read_entries
+from farfield.data.splits import marks_of, patient_ids, split_sources, unseen
+from farfield.study.planner import Planner
 
 USUAL_SIDE = 224  # of the frozen backbones' input; other sizes are decoded when they are needed
-MOST_FOLDS = 5
-OWN_FOLDS = 3  # where no site can be left out
+MOST_FOLDS, PATIENT_FOLDS = 5, 3
+FOLD_SAMPLES = 5000  # more would make the folds dear, and hardly move the estimate
+LEAST_OF_A_SITE = 4
 
 
-def ladder(least: int, most: int) -> list[int]:
-    """2, 3, 4, 6, 8... times half the least, and the most. Few fixed sizes let a later call find earlier work."""
-    rungs = (least * factor * 2**power // 2 for power in range(30) for factor in (2, 3))
-    return [*(rung for rung in rungs if 1.2 * rung < most), most]
+@dataclass(frozen=True)
+class Fold:
+    """Places in the pool's line."""
+
+    name: str
+    teach: list[int]
+    score: list[int]
+    sites: tuple[str, ...] = ()  # that it leaves out; none in a fold of patients
 
 
 class Pool:
     """All that `auto` may see. The held-out site and the sources' test splits never enter."""
 
-    def __init__(self, planner: Planner, sites: tuple[str, ...], seed: int, seconds: float, at_least: int) -> None:
+    def __init__(self, planner: Planner, sites: tuple[str, ...], seed: int, seconds: float, at_least: int = 0) -> None:
         """It reads as many samples as it can in about `seconds`, and `at_least` so many of each site."""
         self.planner, self.sites, self.seed = planner, sites, seed
-        samples = [
-            replace(each, splits=tuple(split for split in each.splits if split != "test"))
+        self.given = [
+            replace(each, splits=())
             for each in planner.dataset.samples
             if each.domain in sites and each.splits != ("test",)
         ]
-        self.total, classes = len(samples), planner.task.classes_of(samples)
-        self.metric = planner.task.choose_metric(samples, planner.request.given.get("train.metric", "auto"))
-        self._places = dict(places_in_line(samples, classes, seed, balanced=self.metric != "accuracy"))
-        # Each class needs one sample to train on and one to validate.
-        sizes = ladder(max(4, planner.task.least_validation * 4 // 5), max(self._places.values()) + 1)
-        self.sizes = [size for size in sizes if size >= 2 * len(classes)] or sizes[-1:]
-        self._data = self._read(samples, seconds, at_least)
+        classes = planner.task.classes_of(self.given)
+        self.least_pictures, self._classes = max(LEAST_OF_A_SITE, 2 * len(classes)), set(map(fold, classes))
+        self._by_name = dict(zip(self.given, self._places(self.given, lambda each: each.name), strict=True))
+        self._read = self._read_within(seconds, max(at_least, self.least_pictures))
+        # Once the pixels are known they decide the order, so that file names and layouts change no model.
+        digests = {entry.sample: entry.info.digest for entry in self._read}
+        places = self._places(list(digests), digests.__getitem__)
+        line = sorted(zip(places, self._read, strict=True), key=lambda each: (each[0], fold(each[1].sample.domain)))
+        self.entries, self._rounds = [entry for _, entry in line], np.array([place for place, _ in line])
+        self.pictures_read = max(self._by_name[each] for each in digests) + 1
 
-        groups = (sites[start::MOST_FOLDS] for start in range(min(len(sites), MOST_FOLDS)))
-        self.folds = [
-            Fold(each, tuple(s for s in sites if s not in each)) for each in groups if self._can_leave_out(each)
-        ]
-        self.leaves_sites_out = len(self.folds) > 1
-        if not self.leaves_sites_out:
-            self._own_folds = _own_folds(self._data.entries, sites, seed)
-            names = tuple(sorted(set(self._own_folds.values())))
-            self.folds = [
-                Fold((name,), tuple(other for other in names if other != name)) for name in names if names[1:]
-            ]
+    def _places(self, samples: Sequence[Sample], name_of: Callable[[Sample], str]) -> list[int]:
+        return places_in_line(samples, self._classes, lambda each: derive_seed(self.seed, "line", name_of(each)))
 
-    def _read(self, samples: Sequence[Sample], seconds: float, at_least: int) -> Data:
-        planner, start, read = self.planner, time.monotonic(), list[Sample]()
+    def _read_within(self, seconds: float, size: int) -> list[CachedSample]:
+        planner, start, count = self.planner, time.monotonic(), 0
         side = planner.request.given.get("model.size", USUAL_SIDE)
-        for place, size in enumerate(self.sizes):
-            wanted = sorted((each for each in samples if self._places[each] < size), key=self._places.__getitem__)
-            if (
-                read
-                and self.sizes[place - 1] >= at_least
-                and (time.monotonic() - start) * len(wanted) > seconds * len(read)
-            ):
-                self.sizes = self.sizes[:place]
-                say(f"The time allows for reading {len(read):,} of the {len(samples):,} samples.")
-                break
-            read_entries(replace(planner.dataset, samples=wanted[len(read) :]), planner.data_settings, side)
-            read = wanted
-        return read_data(planner.path, replace(planner.dataset, samples=read), planner.data_settings, side)
+        line = sorted(self.given, key=self._by_name.__getitem__)
+        wanted = sum(place < size for place in self._by_name.values())
+        while wanted > 1.1 * count and wanted < len(line):
+            read_entries(replace(planner.dataset, samples=line[count:wanted]), planner.data_settings, side)
+            affordable = wanted * seconds / max(1e-9, time.monotonic() - start)
+            count, wanted = wanted, int(min(4 * wanted, affordable))
+        if wanted < len(line):
+            line = [each for each in line if self._by_name[each] <= self._by_name[line[count - 1]]]
+            say(f"The time allows for reading {len(line):,} of the {len(self.given):,} samples.")
+        entries = read_data(planner.path, replace(planner.dataset, samples=line), planner.data_settings, side).entries
+        self.readable = len(self.given) - len(line) + len(entries)  # all but those that --skip-bad left out
+        return entries
 
-    def _can_leave_out(self, sites: tuple[str, ...]) -> bool:
-        """The other sites must be able to teach, and these must hold a patient or picture that those do not."""
-        entries = self.data(self.sizes[0]).entries
-        others = [each for each in entries if each.sample.domain not in sites]
+    @property
+    def pictures(self) -> int:
+        """The most samples of a site."""
+        return int(self._rounds[-1]) + 1
+
+    def count(self, pictures: int) -> int:
+        """The length of the line's start that holds at most so many samples of each site."""
+        return int(np.searchsorted(self._rounds, pictures))
+
+    def pictures_within(self, count: int) -> int:
+        """The inverse of `count`, rounded down."""
+        return self.pictures if count >= len(self.entries) else int(self._rounds[count])
+
+    def fingerprints(self, pictures_read: int) -> dict[str, str]:
+        """Of the samples that a call which read so many of each site has seen."""
+        return fingerprints([entry for entry in self._read if self._by_name[entry.sample] < pictures_read])
+
+    def site_folds(self, count: int) -> list[Fold]:
+        """Of the line's start. Each leaves out a site, or several if there are many. Empty if fewer than two can."""
+        entries, folds = self.entries[: min(count, FOLD_SAMPLES)], []
+        for sites in (self.sites[start::MOST_FOLDS] for start in range(min(len(self.sites), MOST_FOLDS))):
+            teach = [place for place, entry in enumerate(entries) if entry.sample.domain not in sites]
+            own = [entry for entry in entries if entry.sample.domain in sites]
+            fair = {entry.sample for entry in unseen(own, marks_of(entries[place] for place in teach))}
+            score = [place for place, entry in enumerate(entries) if entry.sample in fair]
+            folds.append(Fold("+".join(sites), teach, score, sites))
+        folds = list(filter(self._is_usable, folds))
+        return folds if len(folds) > 1 else []
+
+    def patient_folds(self, count: int) -> list[Fold]:
+        """Of the line's start. They are stratified, with each patient and each picture's copies in one fold."""
+        rest, folds = self.entries[: min(count, FOLD_SAMPLES)], list[Fold]()
+        places = {entry.sample: place for place, entry in enumerate(rest)}
+        for parts in range(PATIENT_FOLDS, 0, -1):
+            split = split_sources(rest, self.sites, 1 / parts if parts > 1 else 0, self.seed)
+            score, rest = {places[entry.sample] for entry in (split.val if parts > 1 else rest)}, split.train
+            folds.append(Fold(f"fold {len(folds) + 1}", sorted(set(places.values()) - score), sorted(score)))
+        return list(filter(self._is_usable, folds))
+
+    def _is_usable(self, candidate: Fold) -> bool:
         try:
-            teach = others and self.planner.task.classes_of([each.sample for each in others])
-        except InputError:
+            samples = [self.entries[place].sample for place in candidate.teach]
+            return bool(candidate.score and samples and self.planner.task.classes_of(samples))
+        except InputError:  # one class or one value teaches nothing
             return False
-        return bool(teach and unseen([each for each in entries if each.sample.domain in sites], marks_of(others)))
-
-    def data(self, size: int) -> Data:
-        """At most `size` samples of each site. A larger draw holds every smaller one."""
-        return replace(self._data, entries=[each for each in self._data.entries if self._places[each.sample] < size])
-
-    def count(self, size: int) -> int:
-        return len(self.data(size).entries)
-
-    def data_in_folds(self, size: int) -> Data:
-        """As `data`, with the domains that `folds` names."""
-        data = self.data(size)
-        if self.leaves_sites_out:
-            return data
-        entries = [
-            replace(each, sample=replace(each.sample, domain=self._own_folds[each.sample.images], splits=()))
-            for each in data.entries
-        ]
-        return replace(data, entries=entries)
 
 
-def places_in_line(
-    samples: Sequence[Sample], classes: Sequence[str], seed: int, *, balanced: bool
-) -> Iterator[tuple[Sample, int]]:
-    """Each site's samples queue up so that any start of the line holds the classes evenly, or in proportion."""
-    strata, lines, known = defaultdict(list), defaultdict(list), set(map(fold, classes))
-    for sample in sorted(samples, key=lambda each: derive_seed(seed, "sample", each.name)):
-        label = fold(str(sample.label))
-        strata[sample.domain, label if label in known else ""].append(sample)
-    for (site, label), members in strata.items():
-        for rank, sample in enumerate(members):
-            turn = rank if balanced else rank - 2 if rank < 2 else (rank + 0.5) / len(members)
-            lines[site].append((turn, label, sample))
+def places_in_line(samples: Sequence[Sample], classes: set[str], lot: Callable[[Sample], int]) -> list[int]:
+    """Each sample's place in its site's line. The classes take turns, and within a class so do the patients."""
+    visits, turns, lines = Counter[object](), Counter[object](), defaultdict(list)
+    lots, ranks, places = list(map(lot, samples)), [0] * len(samples), [0] * len(samples)
+    strata = [(each.domain, label if (label := fold(str(each.label))) in classes else "") for each in samples]
+    for index in (by_lot := sorted(range(len(samples)), key=lots.__getitem__)):
+        patient = strata[index], *(patient_ids(samples[index]) or [index])
+        ranks[index], visits[patient] = visits[patient], visits[patient] + 1
+    for index in sorted(by_lot, key=ranks.__getitem__):
+        site, label = stratum = strata[index]
+        lines[site].append((turns[stratum], label, index))
+        turns[stratum] += 1
     for line in lines.values():
-        yield from ((sample, place) for place, (*_, sample) in enumerate(sorted(line, key=lambda each: each[:2])))
-
-
-def _own_folds(entries: Sequence[CachedSample], sites: tuple[str, ...], seed: int) -> dict[object, str]:
-    """Stratified, with each patient and each picture's copies in one fold."""
-    rest, names = [replace(each, sample=replace(each.sample, splits=())) for each in entries], dict[object, str]()
-    for number in range(OWN_FOLDS, 0, -1):
-        split = split_sources(rest, sites, 1 / number if number > 1 else 0, seed)
-        names |= {each.sample.images: f"fold {number}" for each in (split.val if number > 1 else rest)}
-        rest = split.train
-    return names
+        for place, (*_, index) in enumerate(sorted(line)):
+            places[index] = place
+    return places

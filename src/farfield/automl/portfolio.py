@@ -1,6 +1,5 @@
 """What `auto` tries, and in which order. It is data, in `portfolio.toml`."""
 
-import math
 import tomllib
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
@@ -23,29 +22,29 @@ class Candidate(Stored):
     preset: str = "frozen"
     method: str = "erm"
     settings: dict[str, Any] = {}
-    share: float = 1
     steps: tuple[int, int] | None = None
-    fit: float = 0
-    fit_steps: tuple[int, int] | None = None
-    most_samples: float = math.inf
-    on: Literal["cpu", "gpu", "offline"] | None = None
-    joins: bool = False
-    preferred: bool = False
+    fold_steps: int | None = None
+    first_views: int = 0
+    on: Literal["gpu", "cpu", "offline", "request"] | None = None
     preferred_with: str | None = None
     plain_pictures: bool = False
     largest_size: int | None = None
 
     @property
     def frozen(self) -> bool:
-        return self.steps is None
+        return self.preset == "frozen"
 
     def for_pictures(self, side: float) -> Self:
-        """Larger pictures keep their thin things, at the price of fewer samples in the same memory."""
-        if not self.largest_size or side <= (least := self.settings["model.size"]):
+        """At a larger size for larger pictures, which then keep their thin things."""
+        if not self.largest_size or side <= self.settings["model.size"]:
             return self
         size = min(self.largest_size, 32 * round(side / 32))
-        samples = self.most_samples * (least / size) ** 2
-        return self.model_copy(update={"settings": self.settings | {"model.size": size}, "most_samples": samples})
+        return self.model_copy(update={"settings": self.settings | {"model.size": size}})
+
+    def under(self, given: Mapping[str, Any]) -> Self:
+        """With the length of its fit that the user has `given`, if any."""
+        steps = given.get(f"{self.method}.steps") if self.frozen and self.steps else None
+        return self.model_copy(update={"steps": (int(steps),) * 2, "fold_steps": int(steps)}) if steps else self
 
 
 def all_candidates() -> list[Candidate]:
@@ -67,7 +66,7 @@ def shortlist(
     if names:
         known = {each.name: each for each in candidates}
         wanted = dict.fromkeys(match_name("candidate", part, [*known]) for name in names for part in name.split("+"))
-        as_asked = {"on": None, "preferred": False, "preferred_with": None}
+        as_asked = {"on": None, "preferred_with": None}
         candidates = [known[name].model_copy(update=as_asked) for name in wanted]
     fixed = [key for key in (*CHOSEN_BY_AUTO, "model.backbone", "model.weights") if key in given]
     if fixed:
@@ -82,4 +81,5 @@ def shortlist(
         candidates = [each for each in candidates if not each.plain_pictures]
     if not candidates:
         raise InputError("None of auto.candidates suits this data and these settings: leave that setting out.")
-    return [each for each in candidates if each.on != ("gpu" if device_kind == "cpu" else "cpu")]
+    elsewhere = "request", "gpu" if device_kind == "cpu" else "cpu"
+    return [each.under(given) for each in candidates if each.on not in elsewhere]

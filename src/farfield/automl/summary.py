@@ -1,24 +1,27 @@
 """`summary.json`: what `auto` tried, what it chose, and what to expect of it."""
 
-from farfield.automl.attempts import Effort
+from typing import Any
+
+from farfield.automl.entrant import Effort
+from farfield.automl.final_model import FinalModel
+from farfield.automl.next_site import borrowed
+from farfield.automl.plan import minutes_for_an_estimate
 from farfield.automl.search import Search
 from farfield.automl.table import LeftOutTable
-from farfield.metrics.metric import Estimate, mean_of_sites
-from farfield.pipeline.card import Verdict
+from farfield.metrics.metric import Estimate
 from farfield.storage.records import Record, Stored
 
-NO_TIME = "The minutes did not allow for leaving a site out."
 NO_SITE_LEFT_OUT = "No site could be left out, as that takes two sites with their own patients and two classes each."
 
 
 class Tried(Stored):
-    name: str
+    name: str  # of a candidate, or of several joined by +
     about: str
-    effort: Effort
+    effort: Effort  # of its folds
     scores: dict[str, float]  # by left-out site
     seconds: float
     remark: str  # why it did not finish
-    score: Estimate | None = None  # over all of them
+    score: float | None = None  # over all of them
     milliseconds: float | None = None  # to predict one sample
     megabytes: float | None = None
 
@@ -27,82 +30,82 @@ class AutoSummary(Record):
     sources: list[str]
     seed: int
     metric: str
+    settings: dict[str, Any] | None = None  # that were given; an earlier release did not note them
+    data: dict[str, str] = {}  # a fingerprint of what was read of each site
     chosen: str | None = None
     members: dict[str, Effort] = {}  # of the model, as they were trained on all sites
+    samples_used: int | None = None
+    samples_given: int | None = None
     works: bool | None = None  # it does clearly better than guessing
     expected: float | None = None  # at a new site
     interval: tuple[float, float] | None = None  # holds the next site's score four times in five
-    reason: str | None = None  # why nothing is expected
+    borrowed: bool = False  # those two rest on other data sets, as no site could be left out
+    reason: str | None = None  # why nothing is expected, or why it is borrowed
     range: tuple[float, float] | None = None
     sites: dict[str, Estimate] = {}  # the scores behind `expected`, or those of folds where no site was left out
-    within_sites: Estimate | None = None  # on the folds' validation data, from the sites that they trained on
+    within_sites: Estimate | None = None  # of models that had learned from other patients of the same sites
     object_sizes: dict[str, float] = {}  # by site, where masks show them
-    not_estimated: list[str] = []  # sites that there was no time to leave out
+    not_estimated: list[str] = []  # sites that could not be scored
     guessing: float | None = None
     minutes: float = 0
+    minutes_given: float | None = None  # set once the search has ended
     download_minutes: float = 0
-    pictures: int = 0  # the most samples of a site
+    pictures: int = 0  # the most samples of a site that were read
     target: list[str] = []
     target_score: Estimate | None = None
     target_overlap: int = 0  # its samples that were not scored, as the sources have their picture or patient
     target_minutes: float = 0
-    tried: list[Tried] = []
+    tried: list[Tried] = []  # each candidate alone
+    averages: list[Tried] = []  # of the first two frozen candidates, the first three, and so on
     skipped: dict[str, str] = {}
 
 
-def progress_of(search: Search, known: list[Tried]) -> AutoSummary:
-    """All but the estimate. `known` describes the search's first attempts, and gains the others."""
-    for attempt in search.attempts[len(known) :]:
-        name, pace = attempt.candidate.name, search.paces.get(attempt.candidate.name)
-        scores = LeftOutTable(search.task, search.pool.metric, {name: search.left_out(attempt)}).scores((name,))
-        known.append(
-            Tried(
-                name=name,
-                about=attempt.candidate.about,
-                effort=attempt.effort,
-                scores={site: score.value for site, score in scores.items()},
-                seconds=round(attempt.seconds, 1),
-                remark=attempt.remark,
-                score=mean_of_sites(scores.values()) if scores else None,
-                milliseconds=pace and round(1000 * pace.sample, 1),
-                megabytes=pace and round(pace.megabytes, 1),
-            )
+def add_findings(summary: AutoSummary, search: Search, final: FinalModel, efforts: dict[str, Effort]) -> None:
+    summary.chosen, summary.members = "+".join(efforts), efforts
+    summary.samples_used, summary.sites = search.known.samples, final.sites
+    if not (verdict := final.model.card.verdict):
+        members = [search.candidates[name] for name in efforts]
+        minutes = minutes_for_an_estimate(members, search.known, search.clock.used)
+        summary.reason = (
+            f"Testing it on samples that it has not learned from takes more time: give --minutes {minutes}."
         )
-    members = {each.candidate.name: each.effort for each in search.model}
-    return AutoSummary(
-        sources=list(search.pool.sites),
-        seed=search.pool.seed,
-        metric=search.pool.metric,
-        chosen="+".join(members) or None,
-        members=members,
-        minutes=round(search.clock.used / 60, 2),
-        download_minutes=round(search.clock.downloading / 60, 2),
-        pictures=search.pool.sizes[-1],
-        tried=known,
-        skipped={name: why for name, why in search.skipped.items() if name not in search.finished},
-    )
-
-
-def add_estimate(summary: AutoSummary, search: Search, verdict: Verdict | None) -> None:
-    pool, summary.sites = search.pool, search.table.estimate() if search.table.columns else {}
-    if pool.leaves_sites_out:
-        summary.not_estimated = [site for fold in pool.folds for site in fold.target if site not in summary.sites]
-    if not summary.sites or not verdict:
-        summary.reason = NO_TIME if pool.folds else NO_SITE_LEFT_OUT
+        if not search.folds or search.folded:
+            summary.reason = (
+                "The samples are too few, or too much alike, to test it on any that it has not learned from."
+            )
         return
-    summary.works, summary.guessing = verdict.score.works, verdict.score.guessing
-    if not pool.leaves_sites_out:
-        summary.reason = NO_SITE_LEFT_OUT
+    summary.works, summary.guessing, summary.interval = verdict.score.works, verdict.score.guessing, verdict.next_site
+    summary.within_sites = final.model.task.estimate(final.within, search.metric) if final.within else None
+    summary.borrowed, summary.reason = verdict.is_borrowed, None if search.leaves_sites_out else NO_SITE_LEFT_OUT
+    if not search.leaves_sites_out:
+        summary.expected = borrowed(verdict.score)[0] if verdict.is_borrowed else None
         return
-    values = [score.value for score in summary.sites.values()]
-    summary.expected, summary.interval, summary.range = (
-        verdict.score.value,
-        verdict.next_site,
-        (min(values), max(values)),
-    )
-    entries = pool.data(pool.sizes[-1]).entries
-    sizes = {site: search.task.object_size([e for e in entries if e.sample.domain == site]) for site in pool.sites}
+    values, entries = [each.value for each in final.sites.values()], search.pool.entries
+    summary.expected, summary.range = verdict.score.value, (min(values), max(values))
+    summary.not_estimated = [site for site in search.pool.sites if site not in final.sites]
+    sizes = {site: search.task.object_size([e for e in entries if e.sample.domain == site]) for site in final.sites}
     summary.object_sizes = {site: size for site, size in sizes.items() if size}
-    folds = (trial for trial in search.evidence[0].folds if trial.finished)
-    within = {each.sample.name: each for trial in folds for each in trial.outcomes("val", search.task)}
-    summary.within_sites = search.task.estimate(list(within.values()), pool.metric) if within else None
+
+
+def add_candidates(summary: AutoSummary, search: Search) -> None:
+    summary.tried, summary.averages, summary.skipped = [], [], dict(search.known.skipped)
+    for folded in search.folded:
+        names, columns = tuple(folded.efforts), folded.left_out.columns
+        table = LeftOutTable(search.task, search.metric, columns, names)
+        for members in (
+            each for each in columns if len(each) == 1 or each == names[: len(each)] or "+".join(each) == summary.chosen
+        ):
+            paces, scores = [search.known.paces[name] for name in members], table.values(members)
+            tried = Tried(
+                name="+".join(members),
+                about=search.candidates[members[0]].about if len(members) == 1 else "their average",
+                effort=folded.efforts[members[0]],
+                scores=scores,
+                seconds=round(folded.seconds, 1),
+                remark=folded.remark,
+                score=table.mean(members) if scores else None,
+                milliseconds=round(1000 * sum(each.sample for each in paces), 1),
+                megabytes=round(sum(each.megabytes for each in paces), 1),
+            )
+            (summary.tried if len(members) == 1 else summary.averages).append(tried)
+    summary.averages.sort(key=lambda each: each.name.count("+"))

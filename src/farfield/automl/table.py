@@ -1,120 +1,94 @@
-"""The table of every candidate's outcomes at left-out sites. The choice and the estimate are pure functions of it."""
+"""The table of outcomes at left-out sites. The choice and each site's score are pure functions of it."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from farfield.metrics.metric import METRICS, Estimate, mean_of_sites, resampled, site_weights
+from farfield.automl.plan import Members
+from farfield.metrics.metric import METRICS, Estimate, resampled, site_weights
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome, by_domain
 
-Members = tuple[str, ...]  # the names of candidates whose answers are averaged
-LEVEL = 0.8  # of the interval for the next site
-# Sites differ by about this much, on the root of a score's distance from perfect where guessing is at 1.
-# It counts as much as the spread among so many more sites.
-USUAL_SPREAD, USUAL_SITES = 0.1, 4
+CLEARLY = 2  # standard errors
+LEAST_GAIN = 0.03  # of the way from guessing to a perfect score
 
 
 @dataclass(frozen=True, eq=False)
 class LeftOutTable:
     task: Task
     metric: str
-    columns: Mapping[str, Sequence[Outcome]]  # by candidate, in the portfolio's order
-    can_join: Callable[[Members], bool] = lambda members: False
-    head_start: float = 0  # of the first column, which others must gain besides their error
+    columns: Mapping[Members, Sequence[Outcome]]  # each has the same samples in the same order, or a start of them
+    usual: Members  # the choice, unless one of the `options` is clearly better
+    options: Sequence[Members] = ()
+    head_start: float = 0  # of the usual choice, whose folds were far shorter than its final training
 
-    def aligned(self, members: Members) -> list[list[Outcome]]:
-        """Each member's outcomes, for the samples that all of them have."""
-        by_name = [{each.sample.name: each for each in self.columns[member]} for member in members]
-        common = [name for name in by_name[0] if all(name in column for column in by_name)]
-        return [[column[name] for name in common] for column in by_name]
+    @functools.cache  # noqa: B019 (a search makes few tables)
+    def parts(self, members: Members) -> dict[str, list[Outcome]]:
+        """The outcomes of each site at which the metric is defined."""
+        parts = by_domain(self.columns[members])
+        return {
+            site: part for site, part in parts.items() if METRICS[self.metric].is_defined(self.task.references(part))
+        }
 
-    def outcomes(self, members: Members) -> list[Outcome]:
-        return self.task.calibrator.averaged(self.aligned(members))
+    def values(self, members: Members) -> dict[str, float]:
+        return {site: self.task.score(part, self.metric) for site, part in self.parts(members).items()}
 
-    def scores(self, members: Members) -> dict[str, Estimate]:
-        return {site: self.task.estimate(part, self.metric) for site, part in by_domain(self.outcomes(members)).items()}
+    def mean(self, members: Members) -> float:
+        return float(site_weights(map(len, self.parts(members).values())) @ list(self.values(members).values()))
 
-    def gain(self, ours: Members, theirs: Members, sites: Collection[str]) -> tuple[float, float]:
-        """How much better `ours` is on the same samples of these sites, and the standard error of that.
+    def is_clearly_better(self, ours: Members, theirs: Members, sites: Collection[str], lead: float = 0) -> bool:
+        """By more than `lead`, on the same samples of these sites.
 
         However many samples they have, sites that disagree leave the gain at the next one in doubt.
         """
-        found = [each for site, each in self._differences(ours, theirs).items() if site in sites]
-        if not found:
-            return 0, 0
-        gains, errors, sizes = np.array(found).T
-        weights = site_weights(sizes)
+        if not (sites := [site for site in sites if site in self.parts(ours) and site in self.parts(theirs)]):
+            return False
+        metric, parts = METRICS[self.metric], [self.parts(ours)[site] for site in sites]
+        weights, gains = site_weights(map(len, parts)), np.array([self._gain(ours, theirs, site) for site in sites])
+        room = abs(metric.perfect - weights @ [metric.guessing(self.task.references(each)) for each in parts])
         between = np.sqrt(weights @ (gains - weights @ gains) ** 2 / max(1, len(gains) - 1))
-        return float(weights @ gains), float(max(between, np.linalg.norm(weights * errors)))
+        if (gain := weights @ gains - lead) <= max(LEAST_GAIN * room, CLEARLY * between):
+            return False
+        return bool(gain > CLEARLY * np.linalg.norm(weights * [self._error(ours, theirs, site) for site in sites]))
 
-    @functools.cache  # noqa: B019 (a search makes few tables)
-    def _differences(self, ours: Members, theirs: Members) -> dict[str, tuple[float, float, int]]:
-        columns = self.aligned(ours + theirs)
-        first, second = (
-            by_domain(self.task.calibrator.averaged(each)) for each in (columns[: len(ours)], columns[len(ours) :])
-        )
-        return {site: self._difference(first[site], second[site]) for site in first}
+    @functools.cache  # noqa: B019
+    def _gain(self, ours: Members, theirs: Members, site: str) -> float:
+        first, second = (self.task.score(self.parts(each)[site], self.metric) for each in (ours, theirs))
+        return METRICS[self.metric].sign * (first - second)
 
-    def _difference(self, ours: Sequence[Outcome], theirs: Sequence[Outcome]) -> tuple[float, float, int]:
-        metric, references = METRICS[self.metric], self.task.references(ours)
-        first, second = (np.array([each.result for each in outcomes]) for outcomes in (ours, theirs))
-
-        def gain(rows: np.ndarray) -> float:
-            return metric.sign * (
-                metric.score(first[rows], references[rows]) - metric.score(second[rows], references[rows])
-            )
-
-        patients = np.array([each.patient for each in ours])
-        return gain(np.arange(len(ours))), float(resampled(gain, patients).std()), len(ours)
+    @functools.cache  # noqa: B019
+    def _error(self, ours: Members, theirs: Members, site: str) -> float:
+        score, (first, references, patients) = METRICS[self.metric].score, self.task.arrays(self.parts(ours)[site])
+        second = self.task.arrays(self.parts(theirs)[site])[0]
+        gains = resampled(lambda at: score(first[at], references[at]) - score(second[at], references[at]), patients)
+        return float(np.nanstd(gains))
 
     def choose(self, sites: Collection[str]) -> Members:
-        """Each candidate in turn replaces the choice or joins it, if that gains more than its standard error.
+        """A few sites are too few to choose among many, so the usual choice stays wherever they leave doubt."""
+        better = [each for each in self.options if self.is_clearly_better(each, self.usual, sites, self.head_start)]
+        gains = {each: sum(self._gain(each, self.usual, site) for site in sites) for each in better}
+        return max(gains, key=gains.__getitem__, default=self.usual)
 
-        A few sites are too few to choose among many, so the portfolio's order decides what they cannot.
-        """
-        first, *others = self.columns
-        choice: Members = (first,)
-        for name in others:
-            options = [(name,), (*choice, name)] if self.can_join((*choice, name)) else [(name,)]
-            leads = {choice: self.head_start if choice == (first,) else 0}
-            leads |= {each: np.subtract(*self.gain(each, choice, sites)) for each in options}
-            choice = max(leads, key=leads.__getitem__)
-        return choice
-
-    @functools.cached_property
+    @property
     def sites(self) -> list[str]:
-        return list(by_domain(next(iter(self.columns.values()))))
+        return list(self.parts(self.usual))
 
     @functools.cached_property
     def choice(self) -> Members:
         return self.choose(self.sites)
 
-    def estimate(self) -> dict[str, Estimate]:
-        """For each site, the score of what the other sites would choose, so that no luck in choosing flatters it."""
-        return {site: self.scores(self.choose(set(self.sites) - {site}))[site] for site in self.sites}
+    def estimates(self, task: Task, chosen: Sequence[Outcome]) -> dict[str, Estimate]:
+        """Each site's score under what the other sites would choose, so that no luck in choosing flatters it.
 
-    def score(self) -> Estimate:
-        """Of all sites. Where they chose for one another, their luck is shared, which may double the variance."""
-        sites, wider = self.estimate().values(), np.sqrt(min(2, len(self.columns)))
-        mean = mean_of_sites(sites)
-        low = max(min(each.low for each in sites), mean.value - wider * (mean.value - mean.low))
-        high = min(max(each.high for each in sites), mean.value + wider * (mean.high - mean.value))
-        return mean.model_copy(update={"low": float(low), "high": float(high)})
-
-
-def next_site(sites: Sequence[Estimate], usual_spread: float = USUAL_SPREAD) -> tuple[float, float]:
-    """An interval that holds the score at one more site four times in five: Student's, with a prior on the spread."""
-    mean, metric, weights = mean_of_sites(sites), METRICS[sites[0].metric], site_weights(each.n for each in sites)
-    unit = (mean.guessing - metric.perfect) or -metric.sign
-    roots, count = np.sqrt([(each.value - metric.perfect) / unit for each in sites]), 1 / np.square(weights).sum()
-    centre, freedom = weights @ roots, USUAL_SITES + count - 1
-    variance = (USUAL_SITES * usual_spread**2 + count * weights @ (roots - centre) ** 2) / freedom
-    margin = special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance * (1 + 1 / count))
-    low, high = sorted(
-        max(0.0, float(metric.perfect + unit * max(0, centre + each) ** 2)) for each in (-margin, margin)
-    )
-    return low, high
+        `chosen` are the outcomes of the choice under its own `task`, with its temperature and thresholds.
+        """
+        own, found = by_domain(chosen), {}
+        for site in self.sites:
+            members = self.choose(set(self.sites) - {site})
+            ours = members == self.choice
+            found[site] = (task if ours else self.task).estimate(
+                own[site] if ours else self.parts(members)[site], self.metric
+            )
+        return found

@@ -17,7 +17,7 @@ from farfield.geometry.batches import Batch
 from farfield.geometry.sizes import resize
 from farfield.geometry.whole import WholePictures, by_sample
 from farfield.geometry.windows import Windows
-from farfield.models.bank import FeatureBank, Pictures
+from farfield.models.bank import FeatureBank, Pictures, Row
 from farfield.models.predictor import Predictor, PredictorOutput
 
 TIMED_PICTURES = 16
@@ -56,8 +56,11 @@ class StoredGeometry(Geometry):
         draws = np.stack([stream("view", number, each.info.digest).random(DRAWS, dtype=np.float32) for each in entries])
         return augment(batch, torch.from_numpy(draws), settings, colour=batch.images.shape[1] == 3) if number else batch
 
-    def features(self, entries: Sequence[CachedSample], number: int, settings: AugmentSettings) -> np.ndarray:
-        return self.bank.read(entries, self._pictures_of(number, settings), _view_name(number, settings))[0]
+    def read(self, entries: Sequence[CachedSample], number: int, settings: AugmentSettings) -> Row:
+        return self.bank.read(entries, self._pictures_of(number, settings), _view_name(number, settings))
+
+    def keep(self, entries: Sequence[CachedSample], number: int, settings: AugmentSettings, rows: Row) -> None:
+        self.bank.keep(entries, _view_name(number, settings), rows)
 
     def fill(self, entries: Sequence[CachedSample], number: int, settings: AugmentSettings) -> None:
         self.bank.fill(entries, self._pictures_of(number, settings), _view_name(number, settings))

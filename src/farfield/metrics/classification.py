@@ -74,6 +74,9 @@ class Auroc(Metric):
     def guessing(self, references: np.ndarray) -> float:
         return 0.5
 
+    def is_defined(self, references: np.ndarray) -> bool:
+        return len(np.unique(references)) > 1
+
 
 def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float:
     positives, negatives = int(positive.sum()), int((~positive).sum())

@@ -78,6 +78,10 @@ class Metric(ABC):
     @abstractmethod
     def guessing(self, references: np.ndarray) -> float: ...
 
+    def is_defined(self, references: np.ndarray) -> bool:
+        """Whether samples with these references can have a score at all."""
+        return True
+
     def interval(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> tuple[float, float]:
         scores = resampled(lambda rows: self.score(results[rows], references[rows]), patients)
         low, high = np.nanquantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])

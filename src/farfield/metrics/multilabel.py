@@ -25,6 +25,9 @@ class MeanAuc(Metric):
     def guessing(self, references: np.ndarray) -> float:
         return 0.5
 
+    def is_defined(self, references: np.ndarray) -> bool:
+        return bool(((references > 0).any(0) & (references == 0).any(0)).any())
+
     def interval(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> tuple[float, float]:
         """A few samples that are ranked without fault leave the bootstrap no spread, so Wilson's interval bounds it."""
         count = 2 * sum(_rarer(true) for *_, true in known_parts(results, references))

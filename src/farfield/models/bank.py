@@ -58,6 +58,13 @@ class FeatureBank:
         features, styles = zip(*(shelf.read(entries, pictures, view) for shelf in self._shelves), strict=True)
         return features[0] if len(features) == 1 else np.concatenate(features, axis=1), styles[0]
 
+    def keep(self, entries: Sequence[CachedSample], view: str, rows: Row) -> None:
+        """Add what `read` gave on another machine, for a backbone that is not joined."""
+        (shelf,) = self._shelves
+        for entry, features, style in zip(entries, *rows, strict=True):
+            if not (file := shelf.file(entry, view)).exists():
+                _write_row(file, features, style)
+
 
 class _Shelf:
     """What the bank holds for one backbone."""
@@ -100,10 +107,7 @@ class _Shelf:
             images = pictures([by_file[file] for file in files]).to(where)
             computed = embed(self.network, images, view_precision(where) if view else self.precision)
             for file, features, style in zip(files, *(each.cpu().numpy() for each in computed), strict=True):
-                with replacing(file) as partial:
-                    partial.write_bytes(
-                        save({"features": features, "style": style, "checksum": _checksum(features, style)})
-                    )
+                _write_row(file, features, style)
 
 
 def view_precision(where: torch.device) -> str:
@@ -141,6 +145,11 @@ def _embed(network: Network, images: Tensor, precision: str) -> tuple[Tensor, Te
         features = network.encode(images)
     style = style_of(next(iter(seen.values()), images), len(images))
     return features.half() if network.dense else features.float(), style.float()  # maps are large
+
+
+def _write_row(file: Path, features: np.ndarray, style: np.ndarray) -> None:
+    with replacing(file) as partial:
+        partial.write_bytes(save({"features": features, "style": style, "checksum": _checksum(features, style)}))
 
 
 def _read_row(file: Path) -> Row | None:

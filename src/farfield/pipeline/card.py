@@ -68,12 +68,25 @@ class Verdict(Stored):
     score: Estimate
     on: str  # where it was measured, to follow "on": "sites that were left out of training"
     next_site: tuple[float, float] | None = None  # holds the score at a new site four times in five
+    is_borrowed: bool = False  # that range comes from other data sets, as no site could be left out
+    ranking: Estimate | None = None  # the AUC within each of those sites
+
+    @property
+    def only_ranks(self) -> bool:
+        """Whether the order of its scores holds at a new site though its answers do not."""
+        return not self.score.works and bool(self.ranking and self.ranking.works)
 
     def __str__(self) -> str:
         score, metric = self.score, METRICS[self.score.metric]
         found = f"{score.title} on {self.on} is {score}"
         if score.works:
             return f"The model's {found}. {score.against_guessing} {self.at_next_site}".strip()
+        if self.only_ranks:
+            return (
+                f"At a new site this model still ranks the samples, but its scores shift: its AUC is {self.ranking}, "
+                f"while its {found} and guessing reaches {metric.text(score.guessing)}. "
+                "`farfield adapt` corrects that shift from the new site's pictures."
+            )
         doubt = "does not work" if metric.skill(score.value, score.guessing) < LEAST_SKILL else UNPROVEN
         return f"This model {doubt}: its {found}, and guessing reaches {metric.text(score.guessing)}."
 
@@ -83,6 +96,8 @@ class Verdict(Stored):
         if not self.next_site:
             return ""
         low, high = map(METRICS[self.score.metric].text, self.next_site)
+        if self.is_borrowed:
+            return f"Going by other data sets, four new sites in five should score between {low} and {high}."
         return f"Sites differ, so four new sites in five should score between {low} and {high}."
 
 

@@ -1,27 +1,56 @@
-"""What `auto` found, in words and as a leaderboard."""
+"""What `auto` found, in words and as a table of what it tried."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
+from farfield.automl.final_model import FinalModel
+from farfield.automl.plan import NO_TIME
 from farfield.automl.summary import AutoSummary
 from farfield.core.errors import abridge
 from farfield.display.tables import Table
 from farfield.metrics.metric import METRICS, percent
 from farfield.pipeline.card import ModelCard
+from farfield.report.model_page import NESTED, ModelPage
 
-FAR_LONGER = 3  # times the steps
+FAR_LONGER = 4  # times the steps
 MAGNIFIED = 2  # times the size of another site's objects
 WIDE = 0.4  # of the way from guessing to a perfect score
+STEPS_IN_WORDS = {
+    "mirror": "also looks at each picture's mirror image",
+    "closer-look": "looks a second time at a crop around what it found",
+    "remove-small": "removes objects that are under a tenth of the largest",
+}
+
+
+def auto_page(summary: AutoSummary, final: FinalModel, title: str, folder: Path) -> ModelPage:
+    card, by_sites = final.model.card, summary.range is not None
+    verdict = auto_verdict(summary, card, final.model.task.calibrator.remarks(final.left_out))
+    return ModelPage(
+        title=title,
+        verdict=[*verdict, f"To try it at a new site, run `farfield check {shlex.quote(str(folder))} PICTURES`."],
+        works=summary.works is not False,
+        card=card,
+        metric=summary.metric,
+        outcomes=final.left_out,
+        scored_on=f"Each {'site' if by_sites else 'fold'} was scored by a model that was made in the same way, but "
+        "without its samples.",
+        examples=final.examples,
+        facts=final.model.facts(),
+        tables=[leaderboard(summary)],
+        headline=card.verdict.score if card.verdict else None,
+        headline_is=NESTED if by_sites else "The headline pools the samples of these folds.",
+    )
 
 
 def auto_verdict(summary: AutoSummary, card: ModelCard, remarks: Sequence[str] = ()) -> list[str]:
     """The first sentence is the one to read."""
     verdict = [*_expectation(summary, card), *remarks]
     if summary.not_estimated:
-        verdict.append(f"There was no time to leave out {abridge(summary.not_estimated)}: give more minutes for that.")
-    about = {each.name: each.about for each in summary.tried if each.name in summary.members}
-    verdict.append(f"The model is {summary.chosen}{': ' if about else ''}{', averaged with '.join(about.values())}.")
-    if steps := [step.kind for step in card.steps if step in card.make_task().calibrator.optional_steps()]:
-        verdict.append(f"It takes these further steps, which were tried on left-out data: {', '.join(steps)}.")
+        verdict.append(f"The samples of {abridge(summary.not_estimated)} could not be scored, so they only taught it.")
+    verdict.append(_what_it_is(summary))
+    if steps := [STEPS_IN_WORDS[step.kind] for step in card.steps if step.kind in STEPS_IN_WORDS]:
+        verdict.append(f"It {' and '.join(steps)}.")
     if card.review and card.review.below > 1:
         verdict.append(
             f"No level of confidence is shown to give {percent(card.review.accuracy)} accuracy, "
@@ -37,28 +66,38 @@ def auto_verdict(summary: AutoSummary, card: ModelCard, remarks: Sequence[str] =
     return verdict
 
 
+def _what_it_is(summary: AutoSummary) -> str:
+    names, used, given = list(summary.members), summary.samples_used or 0, summary.samples_given or 0
+    about = next((f", {each.about}" for each in summary.tried if each.name == summary.chosen), "")
+    what = f"the average of {len(names)} networks ({', '.join(names)})" if names[1:] else f"{summary.chosen}{about}"
+    more = " More --minutes would let it learn from more." if used < given else ""
+    return f"The model is {what}. It learned from {used:,} of {given:,} samples.{more}"
+
+
 def _expectation(summary: AutoSummary, card: ModelCard) -> list[str]:
     metric = METRICS[summary.metric]
     if not summary.sites or not card.verdict:
-        return [f"Nothing is known of how well this model works at a new site. {summary.reason}"]
+        return ["The model is ready, but how well it works is not known.", str(summary.reason)]
     score, sites = card.verdict.score, abridge([f"{site} {each}" for site, each in summary.sites.items()])
-    if not summary.works:
-        return [str(card.verdict), likely_cause(summary)]
-    if not summary.interval:
-        first = f"This model cannot speak for a new site; on other samples of its own, its {score.title} is {score}."
-        return [first, f"{summary.reason} Another site may give a far lower score."]
+    if not summary.works or not summary.interval or summary.expected is None:
+        return [str(card.verdict), *([] if card.verdict.only_ranks else [likely_cause(summary)])]
     low, high = summary.interval
-    sentences = [
-        f"Expect about {metric.text(score.value)} {metric.title} at a new site. Four sites in five should score "
-        f"between {metric.text(low)} and {metric.text(high)}.",
-        f"Each site was scored without being trained on, by the candidate that the others would choose: {sites}.",
-    ]
-    sentences += _short_folds(summary)
+    expect = (
+        f"Expect about {metric.text(summary.expected)} {metric.title} at a new site. Four sites in five should score "
+        f"between {metric.text(low)} and {metric.text(high)}."
+    )
+    if summary.borrowed:
+        return [
+            f"{expect} These figures are borrowed from other data sets.",
+            f"{summary.reason} On other samples of its own, the model's {score.title} is {score}. The figures above "
+            "assume that it loses as much at a new site as such models usually do.",
+        ]
+    sentences = [expect, f"These are the scores of models that were trained without the site: {sites}."]
     if high - low > WIDE * abs(metric.perfect - score.guessing):
         sentences.append(
             "That range is wide. Another site would narrow it, and so would twenty labels from the new one."
         )
-    return sentences
+    return sentences + _short_folds(summary)
 
 
 def _short_folds(summary: AutoSummary) -> list[str]:
@@ -68,7 +107,7 @@ def _short_folds(summary: AutoSummary) -> list[str]:
         f"better: give it {_more_minutes(summary)} minutes for a closer estimate."
         for name, effort in summary.members.items()
         if effort.steps and (steps := folds.get(name)) and effort.steps > FAR_LONGER * steps
-    ]
+    ][:1]
 
 
 def _more_minutes(summary: AutoSummary) -> int:
@@ -76,50 +115,52 @@ def _more_minutes(summary: AutoSummary) -> int:
 
 
 def likely_cause(summary: AutoSummary) -> str:
+    """Why a model is not shown to work, and what to do about it."""
     if short := _short_folds(summary):
         return short[0]
     within, sizes = summary.within_sites, summary.object_sizes
+    small, large = (pick(sizes, key=sizes.__getitem__, default="") for pick in (min, max))
+    if sizes and (ratio := sizes[large] / sizes[small]) >= MAGNIFIED:
+        return (
+            f"Objects are {ratio:.1f} times as large at {large} as at {small}, which is the likely cause: bring the "
+            "sites to one magnification."
+        )
     if within and within.works:
-        small, large = (pick(sizes, key=sizes.__getitem__, default="") for pick in (min, max))
-        if sizes and (ratio := sizes[large] / sizes[small]) >= MAGNIFIED:
-            return (
-                f"Within the sites that it trained on, its {within.title} is {within}. Objects are {ratio:.1f} times "
-                f"as large at {large} as at {small}, which is the likely cause: bring the sites to one magnification."
-            )
         return (
             f"Within the sites that it trained on, its {within.title} is {within}, so the change of site is the likely "
             "cause: add another site, or label some of the new site's samples for `farfield adapt`."
         )
-    if "too little time" in summary.skipped.values() or any(
-        e.pictures < summary.pictures for e in summary.members.values()
-    ):
+    if NO_TIME in summary.skipped.values() or summary.samples_used != summary.samples_given:
         return f"It did not get to every candidate or sample: give it {_more_minutes(summary)} minutes."
-    return "It is not shown to work within its own sites either: check the labels with `farfield inspect`, or add data."
+    return "Check the labels with `farfield inspect`, or add data."
 
 
 def leaderboard(summary: AutoSummary) -> Table:
-    """Each candidate once, at its last attempt that finished."""
-    latest = {each.name: each for each in sorted(summary.tried, key=lambda each: not each.remark)}
-    metric, sites = METRICS[summary.metric], list(summary.sites)
-    rows = [
-        [
-            f"{each.name} (chosen)" if each.name in summary.members else each.name,
-            "–" if each.remark or not each.score else str(each.score),
-            *(metric.text(each.scores[site]) if site in each.scores else "–" for site in sites),
-            *(
-                "–" if value is None else f"{value:,.{int(value < 10)}f}"
-                for value in (each.milliseconds, each.megabytes)
-            ),
-            str(each.effort),
-        ]
-        for each in latest.values()
-    ]
-    notes = [
-        f"The {metric.title} where each column was left out. Candidates are compared on the samples that both have."
-    ]
-    notes += [f"{each.name}: {each.remark}." for each in latest.values() if each.remark]
+    """Each candidate alone, and then the averages of more and more of them."""
+    metric, rows = METRICS[summary.metric], []
+    sites = list(dict.fromkeys(site for each in summary.tried for site in each.scores))
+    order = [each.name for each in summary.tried]
+    for each in [*summary.tried, *summary.averages]:
+        names = each.name.split("+")
+        name = f"the first {len(names)}, averaged" if names[1:] else each.name
+        name = name if names[1:] == order[1 : len(names)] or not names[1:] else f"{len(names)} of them, averaged"
+        costs = (
+            "–" if value is None else f"{value:,.{int(value < 10)}f}" for value in (each.milliseconds, each.megabytes)
+        )
+        rows.append(
+            [
+                f"{name} (the model)" if each.name == summary.chosen else name,
+                "–" if each.remark or each.score is None else metric.text(each.score),
+                *(metric.text(each.scores[site]) if site in each.scores else "–" for site in sites),
+                *costs,
+            ]
+        )
+    notes = [f"Each column gives the {metric.title} of a model that was trained without those samples."] * bool(rows)
+    if summary.averages:
+        notes.append("For a smaller, faster model, add --set auto.milliseconds=N, or name some with auto.candidates.")
+    notes += [f"{each.name} was {each.remark}." for each in summary.tried if each.remark]
     for why in dict.fromkeys(summary.skipped.values()):
         notes.append(f"Not tried ({why}): {', '.join(name for name, own in summary.skipped.items() if own == why)}.")
-    notes.append(f"It took {summary.minutes:.1f} minutes, and downloads took {summary.download_minutes:.1f} more.")
-    header = ["Candidate", "Mean", *sites, "ms a sample", "MB", "Effort"]
-    return Table("tried", "What was tried", header, rows, notes, 1)
+    downloads = f", and downloads took {summary.download_minutes:.1f} more" if summary.download_minutes >= 0.1 else ""
+    notes.append(f"It took {summary.minutes:.1f} minutes{downloads}.")
+    return Table("tried", "What was tried", ["Candidate", "Mean", *sites, "ms a sample", "MB"], rows, notes, 1)

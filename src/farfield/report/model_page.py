@@ -13,9 +13,8 @@ from farfield.tasks.outcomes import Outcome, by_domain
 
 POOLED = "The headline pools all samples, so a large site counts more in it than in the mean of the rows above."
 NESTED = (
-    f"The headline is a mean over these rows, in which one with under {FULL_SITE} samples counts less. For it, each "
-    "row was scored by the candidate that the others would choose. The rest of this page shows the candidate that was "
-    "chosen in the end, so its figures can differ."
+    f"The headline is a mean over these rows, in which one with under {FULL_SITE} samples counts less. Where the other "
+    "sites would have chosen another model for a site, that model's score counts instead, so the two can differ."
 )
 
 

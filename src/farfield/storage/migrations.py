@@ -77,6 +77,19 @@ def _summary_to_2(summary: Fields) -> None:
         tried["remark"] = f"from an earlier release {tried['remark']}".strip()
 
 
+def _summary_to_3(summary: Fields) -> None:
+    for effort in (*summary.get("members", {}).values(), *(each["effort"] for each in summary["tried"])):
+        effort["steps"] = effort.pop("fit_steps", None) or effort.get("steps")
+    for tried in summary["tried"]:
+        tried["score"] = (tried.get("score") or {}).get("value")
+
+
+def _result_to_4(result: Fields) -> None:
+    """These served the search of `auto`, which no longer makes such runs."""
+    for name in ("classes", "outcomes", "rehearsed", "step_gains"):
+        result.pop(name, None)
+
+
 def _unchanged(fields: Fields) -> None:
     """The next version only added fields that have defaults."""
 
@@ -86,6 +99,6 @@ MIGRATIONS: dict[str, list[Callable[[Fields], None]]] = {
     "ModelCard": [_card_to_2, _card_to_3, _unchanged],
     "RunRecord": [_unchanged, _work_to_3, _unchanged],
     "StudyRecord": [_unchanged, _work_to_3, _unchanged],
-    "AutoSummary": [_summary_to_2, _unchanged],
-    "RunResult": [_unchanged, _unchanged, _unchanged],
+    "AutoSummary": [_summary_to_2, _summary_to_3],
+    "RunResult": [_unchanged, _unchanged, _result_to_4],
 }

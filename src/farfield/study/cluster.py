@@ -12,7 +12,7 @@ from unittest import mock
 import torch
 
 from farfield.core.console import progress
-from farfield.core.errors import InputError, import_extra
+from farfield.core.errors import InputError, RunError, import_extra
 from farfield.data.entries import Data
 from farfield.study.runner import Result, Runner, chains, record_failure, run_chain
 from farfield.study.trial import Trial
@@ -75,16 +75,22 @@ class RayRunner(Runner):
         super().__init__(device)
 
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return self.ray.get(self.submit(function, *arguments))
+        return self.map(function, [arguments])[0]
 
-    def run(self, trials: Sequence[Trial], *, deadline: float | None = None) -> None:
+    def map(self, function: Callable[..., Result], calls: Sequence[Sequence[Any]]) -> list[Result]:
+        try:
+            return self.ray.get([self.submit(function, *arguments) for arguments in calls])
+        except self.ray.exceptions.RayTaskError as error:  # Ray wraps ours in a traceback
+            raise (error.cause if isinstance(error.cause, InputError | RunError | OSError) else error) from None
+
+    def run(self, trials: Sequence[Trial]) -> None:
         ray = self.ray
         missing = [chain for chain in chains(trials) if not all(trial.finished for trial in chain)]
         sent = {key: ray.put(data) for key, data in {id(chain[0].data): chain[0].data for chain in missing}.items()}
         pending = {}
         for chain in missing:
             light = [replace(trial, data=replace(trial.data, entries=[])) for trial in chain]  # they travel once
-            pending[self.submit(_run_chain, light, sent[id(chain[0].data)], deadline)] = chain
+            pending[self.submit(_run_chain, light, sent[id(chain[0].data)])] = chain
         lost = (ray.exceptions.WorkerCrashedError, ray.exceptions.NodeDiedError, ray.exceptions.OutOfMemoryError)
         for _ in progress(range(len(pending)), "Runs on Ray", len(pending)):
             (done,), _ = ray.wait(list(pending))
@@ -103,9 +109,9 @@ def _on_worker(device_name: str, threads: int, function: Callable[..., Result], 
     return function(*arguments, choose_device(device_name))
 
 
-def _run_chain(chain: Sequence[Trial], data: Data, deadline: float | None, device: Device) -> Exception | None:
+def _run_chain(chain: Sequence[Trial], data: Data, device: Device) -> Exception | None:
     try:
-        run_chain([replace(trial, data=data) for trial in chain], device, deadline)
+        run_chain([replace(trial, data=data) for trial in chain], device)
     except (InputError, OSError) as error:  # returned, since Ray would wrap it in a traceback
         return error
     return None

@@ -18,8 +18,6 @@ from farfield.training.device import Device
 from farfield.training.loop import Trainer
 from farfield.training.schedule import Schedule
 
-TRIED_SAMPLES = 8  # of a left-out site, on which a step after the network is tried
-TRIED_INPUTS = 1000  # large scans are tried on fewer, or that would take longer than the fold's training
 PREDICTION_COST = 0.35  # of an input, beside training on it
 
 

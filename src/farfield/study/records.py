@@ -8,19 +8,15 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 
 from farfield.core.errors import InputError, abridge
 from farfield.core.settings import TaskName
-from farfield.data.cache import CachedSample
-from farfield.data.splits import patient_of
 from farfield.metrics.metric import Estimate
 from farfield.storage.files import write_csv
 from farfield.storage.records import Figure, Record, Stored
 from farfield.study.resolution import Resolved
-from farfield.tasks import Task
-from farfield.tasks.outcomes import Outcome, Score
+from farfield.tasks.outcomes import Score
 from farfield.training.selection import Validation
 
 RUN_FILE, RESULT_FILE, STUDY_FILE = "run.json", "result.json", "study.json"
@@ -129,23 +125,6 @@ class RunRecord(Record):
     skipped: list[str]
 
 
-class StoredOutcome(Stored):
-    domain: str
-    digest: str  # of the sample's pixels
-    result: Any
-    reference: Any
-    details: dict[str, Figure]
-
-    @classmethod
-    def of(cls, entry: CachedSample, outcome: Outcome) -> Self:
-        values = {name: np.asarray(getattr(outcome, name)).tolist() for name in ("result", "reference")}
-        return cls(domain=entry.sample.domain, digest=entry.info.digest, details=outcome.details, **values)
-
-    def restored(self, entry: CachedSample, task: Task, classes: list[str]) -> Outcome:
-        result, nothing = task.calibrator.in_own_classes(self.result, classes), np.zeros(0)
-        return Outcome(entry.sample, patient_of(entry), nothing, nothing, 0, result, self.reference, self.details)
-
-
 class RunResult(Record):
     """`result.json`, written last: a run is finished if it has this and the model that this names."""
 
@@ -162,10 +141,6 @@ class RunResult(Record):
     unfamiliar: dict[str, float]  # by split, the share of samples that `predict` would warn of
     seconds: float
     environment: dict[str, str]
-    classes: list[str] = []
-    outcomes: dict[str, list[StoredOutcome]] = {}  # by split. This and the next two are kept for `auto` only
-    rehearsed: dict[str, float] = {}  # what each adaptation method would have gained at the scored site
-    step_gains: dict[str, float] = {}  # likewise for each step that may follow the network
     model_digest: str | None = None
     val_mean: Literal["samples", "domains"] = "samples"
     oracle: list[Score] = []  # under DomainBed's splits, the last step's scores on both parts of the held-out domains

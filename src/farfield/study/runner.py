@@ -1,28 +1,21 @@
 """Carrying out trials: train on the sources, save the model, and only then score it on the held-out domain."""
 
 import functools
-import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
-from farfield.adaptation.rehearsal import rehearse
 from farfield.core.console import say, warn
 from farfield.core.errors import InputError, RunError, import_extra
-from farfield.data.cache import CachedSample
-from farfield.metrics.metric import METRICS
-from farfield.models.network import Network
 from farfield.pipeline.card import read_model
-from farfield.pipeline.model import Model
 from farfield.pipeline.run_files import save_and_score
 from farfield.storage.files import locked, remove_partial_files
 from farfield.study.adapted_trial import adapt_and_score
-from farfield.study.dry_run import TRIED_INPUTS, TRIED_SAMPLES
 from farfield.study.records import (
     ADAPTED,
     CHECKPOINT_FILE,
@@ -34,23 +27,17 @@ from farfield.study.records import (
     RUN_FILE,
     RunFailure,
     RunResult,
-    StoredOutcome,
     environment,
     refuse_other_kinds,
 )
 from farfield.study.trial import Trial
 from farfield.tasks.outcomes import feature_norms
-from farfield.tasks.steps import Step
 from farfield.training.checkpoint import TrainingState
 from farfield.training.device import Device
 from farfield.training.loop import Trainer
 from farfield.training.selection import Validation
 
 Result = TypeVar("Result")
-
-
-class OutOfTimeError(Exception):
-    """A trial reached its deadline. It keeps its checkpoint."""
 
 
 class Runner:
@@ -68,10 +55,14 @@ class Runner:
         """Where a trial would run, with the device there as the last argument."""
         return function(*arguments, self.device)
 
-    def run(self, trials: Sequence[Trial], *, deadline: float | None = None) -> None:
-        """A trial that fails is recorded, and the others go on. `deadline` is a `time.time()`."""
+    def map(self, function: Callable[..., Result], calls: Sequence[Sequence[Any]]) -> list[Result]:
+        """`call` with each of these lists of arguments, side by side where that can be."""
+        return [self.call(function, *arguments) for arguments in calls]
+
+    def run(self, trials: Sequence[Trial]) -> None:
+        """A trial that fails is recorded, and the others go on."""
         for chain in chains(trials):
-            run_chain(chain, self.device, deadline)
+            run_chain(chain, self.device)
 
 
 def chains(trials: Sequence[Trial]) -> list[list[Trial]]:
@@ -82,12 +73,10 @@ def chains(trials: Sequence[Trial]) -> list[list[Trial]]:
     return list(found.values())
 
 
-def run_chain(chain: Sequence[Trial], device: Device, deadline: float | None) -> None:
+def run_chain(chain: Sequence[Trial], device: Device) -> None:
     for place, trial in enumerate(chain):
         try:
-            execute(trial, device, deadline)
-        except OutOfTimeError:
-            return
+            execute(trial, device)
         except (InputError, OSError):  # the user must mend these, and the other runs would meet them too
             raise
         except Exception as error:
@@ -105,22 +94,19 @@ def record_failure(trials: Sequence[Trial], message: str) -> None:
         RunFailure(spec=trial.spec, message=message).write(trial.folder / FAILURE_FILE)
 
 
-def execute(trial: Trial, device: Device, deadline: float | None = None) -> None:
+def execute(trial: Trial, device: Device) -> None:
     spec = trial.spec
     with locked(trial.folder) if device.writes else nullcontext():
         refuse_other_kinds(trial.folder, RUN_FILE)  # another command may have begun since the trial was planned
         trial.refuse_other_work()
         if trial.finished:
             return
-        _stop_at(deadline)
         if ADAPTED in spec.conditions:
             _begin(trial)
             adapt_and_score(trial, device)
             return
         seed = spec.seed if spec.initial_seed is None else spec.initial_seed
         trainer = trial.assembly.trainer(*trial.split(), seed, device)
-        if trial.serves_auto and not trainer.by_score:  # nobody would see the curve
-            trainer.watched = []
         if device.writes:
             _begin(trial)
         device.gather([])  # no rank looks for a checkpoint before a stranger's is cleared
@@ -128,15 +114,10 @@ def execute(trial: Trial, device: Device, deadline: float | None = None) -> None
             history = RunResult.read(trial.reuses / RESULT_FILE).history
             state = TrainingState(history=history, best=read_model(trial.reuses, trial.builder)[1].state_dict())
         else:
-            with _at_validations(trial, trainer, deadline) as log:
+            with _at_validations(trial, trainer) as log:
                 state = trainer.fit(trial.folder / CHECKPOINT_FILE, spec.title, log)
         if device.writes:
             _finish(trial, trainer, state)
-
-
-def _stop_at(deadline: float | None) -> None:
-    if deadline is not None and time.time() > deadline:
-        raise OutOfTimeError
 
 
 def _begin(trial: Trial) -> None:
@@ -183,11 +164,6 @@ def _finish(trial: Trial, trainer: Trainer, state: TrainingState) -> None:
         val_mean=trial.settings.train.val_mean,
         oracle=[score for split, part in oracle.items() for score in task.scores(split, part)],
     )
-    if trial.serves_auto:
-        result.classes = card.classes
-        for split, entries in {"val": trainer.sources.val, "test": test}.items():
-            result.outcomes[split] = list(map(StoredOutcome.of, entries, outcomes.get(split, ())))
-        result.rehearsed, result.step_gains = _gains(model, test, trainer.metric) if test else ({}, {})
     result.write(trial.folder / RESULT_FILE)
     (trial.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
     scores = [f"{split} {estimate}" for split, estimate in result.estimates.items()]
@@ -195,27 +171,9 @@ def _finish(trial: Trial, trainer: Trainer, state: TrainingState) -> None:
     say(f"{spec.title}: {kept}{result.metric} {', '.join(scores) or 'not scored'}.")
 
 
-def _gains(model: Model, entries: list[CachedSample], metric: str) -> tuple[dict[str, float], dict[str, float]]:
-    """At a left-out site: what each adaptation method would gain, and each step after the network."""
-    if model.task.calibrator.optional_steps():  # each takes a pass of its own over the samples
-        entries = sorted(entries, key=lambda entry: entry.info.digest)[:TRIED_SAMPLES]
-        while len(entries) > model.task.least_unlabelled() and model.task.geometry.count_inputs(entries) > TRIED_INPUTS:
-            entries.pop()
-
-    def score(*steps: Step) -> float:
-        card = model.card.model_copy(update={"steps": steps})
-        changed = Model(card, card.make_task().predictor(cast(list[Network], list(model.module.networks))).eval())
-        return METRICS[metric].sign * model.task.score(changed.assess(entries, thorough=False), metric)
-
-    plain = score() if model.task.calibrator.optional_steps() else 0
-    return rehearse(model, entries, metric), {
-        step.kind: score(step) - plain for step in model.task.calibrator.optional_steps()
-    }
-
-
 @contextmanager
-def _at_validations(trial: Trial, trainer: Trainer, deadline: float | None) -> Iterator[Callable[[Validation], None]]:
-    """What follows each validation: the curves for TensorBoard, and a look at the clock."""
+def _at_validations(trial: Trial, trainer: Trainer) -> Iterator[Callable[[Validation], None]]:
+    """What follows each validation: the curves for TensorBoard."""
     with ExitStack() as stack:
         writer = None
         if trial.settings.run.tensorboard and trainer.device.writes:
@@ -228,7 +186,5 @@ def _at_validations(trial: Trial, trainer: Trainer, deadline: float | None) -> I
             for name, value in values.items():
                 if writer and value is not None:
                     writer.add_scalar(name, value, validation.step)
-            if validation.step < trainer.schedule.steps:
-                _stop_at(deadline)
 
         yield log

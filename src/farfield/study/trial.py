@@ -25,7 +25,6 @@ from farfield.pipeline.run_files import VIEWS_FILE
 from farfield.storage.outputs import Guard
 from farfield.study.records import CHECKPOINT_FILE, FAILURE_FILE, RESULT_FILE, RUN_FILE, RunRecord, RunResult, RunSpec
 from farfield.tasks import Task, task_named
-from farfield.tasks.outcomes import Outcome
 from farfield.training.assembly import Assembly
 
 FILES = (
@@ -49,7 +48,6 @@ class Trial:
     builder: Builder | None = None
     reuses: Path | None = None  # the folder of the run whose weights it scores again
     published_splits: bool = False  # a recipe's: they stay even where they share a picture
-    serves_auto: bool = False  # it keeps each sample's outcome, and tries changes to its model where it is scored
 
     @property
     def spec(self) -> RunSpec:
@@ -80,14 +78,6 @@ class Trial:
         if not (self.is_recorded and (self.folder / RESULT_FILE).exists()):
             return False
         return self.model is None or is_whole(self.model, self.result.model_digest)
-
-    def outcomes(self, split: str, task: Task) -> list[Outcome]:
-        """Of a finished trial that serves `auto`, in the classes of `task`."""
-        result, entries = self.result, {(each.sample.domain, each.info.digest): each for each in self.data.entries}
-        return [
-            each.restored(entries[each.domain, each.digest], task, result.classes)
-            for each in result.outcomes.get(split, ())
-        ]
 
     def claim(self, guard: Guard) -> None:
         if self.finished:  # nothing will be written

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from farfield.core.errors import InputError
+from farfield.core.errors import InputError, abridge
 from farfield.core.settings import AugmentSettings, ModelSettings, Settings, TrainSettings
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset, Sample
@@ -146,6 +146,10 @@ class Task(ABC):
         if asked not in ("auto", *cls.metrics):
             raise InputError(f"train.metric={asked} is not for {cls.name}: choose from {', '.join(cls.metrics)}.")
         return cls.metrics[0] if asked == "auto" else asked
+
+    def in_words(self) -> str:
+        """What is to be learned, to follow "Learning"."""
+        return f"the classes {abridge(self.classes, 10)}"
 
     # Training
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from farfield.metrics.metric import Estimate
 from farfield.tasks.outcomes import Outcome
 from farfield.tasks.source_statistics import SourceStatistics
 from farfield.tasks.steps import Review, Step
@@ -24,10 +25,6 @@ class Calibrator:
         """Those that `auto` tries at left-out sites, and keeps if they gain."""
         return []
 
-    def in_own_classes(self, result: Any, classes: Sequence[str]) -> Any:
-        """The result of a model that knew these classes, as a fold's may know fewer."""
-        return result
-
     def averaged(self, columns: Sequence[Sequence[Outcome]]) -> list[Outcome]:
         """From each member's uncalibrated outcomes for the same samples, those of the whole model."""
         results = (
@@ -45,6 +42,10 @@ class Calibrator:
     def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
         """Its steps, with those that change no result fitted anew to samples that did not teach the model."""
         return self.task.steps
+
+    def ranking(self, outcomes: Sequence[Outcome]) -> Estimate | None:
+        """How well the scores order one site's samples, for a task whose answer also depends on where they lie."""
+        return None
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
         """Sentences to follow a verdict, on what its one score leaves out."""

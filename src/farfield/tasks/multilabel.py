@@ -95,10 +95,6 @@ class MultiLabelOutput(Output):
 class MultiLabelCalibrator(Calibrator):
     task: "MultiLabel"
 
-    def in_own_classes(self, result: Any, classes: Sequence[str]) -> np.ndarray:
-        known = dict(zip(map(fold, classes), result, strict=True))
-        return np.array([known.get(fold(name), np.nan) for name in self.task.classes])
-
     def mean_result(self, results: np.ndarray) -> np.ndarray:
         return _tempered(results, self.task.temperature)
 
@@ -192,6 +188,9 @@ class MultiLabel(Task):
         own = set(map(fold, self.classes))
         others = [name for name in _present([entry.sample for entry in entries]) if fold(name) not in own]
         return [f"No source has the labels {abridge(others)}, so they are not scored."] if others else []
+
+    def in_words(self) -> str:
+        return f"the labels {abridge(self.classes, 10)}, of which a sample can have several,"
 
     def labels_to_ask(self) -> int:
         return max(20, super().labels_to_ask())

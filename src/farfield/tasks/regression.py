@@ -181,6 +181,9 @@ class Regression(Task):
         found = {"bias": errors} | ({"coverage": abs(errors) <= self.margin.width} if self.margin else {})
         return super().summarize(outcomes) | {name: (float(each.mean()), len(each)) for name, each in found.items()}
 
+    def in_words(self) -> str:
+        return f"a number, whose mean is {figure(self.scale.mean)},"
+
     def labels_to_ask(self) -> int:
         return 20
 

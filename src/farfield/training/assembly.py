@@ -42,7 +42,7 @@ class Assembly:
         fitted = any(kind.overrides("fit") for kind in kinds)
         inputs = task.geometry.count_inputs(sources.train)
         schedule = Schedule(1, 1, frozenset([1])) if fitted else Schedule.of(settings.train, inputs)
-        architecture, class_counts = self._architecture(task), task.class_counts(sources.train)
+        architecture, class_counts = self.architecture(task), task.class_counts(sources.train)
         choices = [MethodChoice(kind, settings.methods.get(kind.name, {})) for kind in kinds]
         members = []
         for number in range(max(kind.networks for kind in kinds)):
@@ -55,7 +55,7 @@ class Assembly:
         sources = Sources(train=held[len(sources.val) :], val=held[: len(sources.val)])
         return (Fitter if fitted else Trainer)(learner, task, sources, schedule, settings, seed, device)
 
-    def _architecture(self, task: Task) -> Architecture:
+    def architecture(self, task: Task) -> Architecture:
         head = self.settings.model.head
         wishes = [kind.head for kind in self.combination.methods if kind.head and (kind.needs_frozen or not task.dense)]
         return describe(

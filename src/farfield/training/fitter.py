@@ -75,7 +75,7 @@ class StoredViews:
             shown = entries[: count - start]
             geometry.fill(shown, view, augment)
             for some in chunks(shown, 8):
-                features.append(geometry.features(some, view, augment))
+                features.append(geometry.read(some, view, augment)[0])
                 wanted = [task.target(entry, Window((slice(None),), list(size), size)) for entry in some]
                 if isinstance(geometry, StoredMaps):
                     batch = geometry.view(some, torch.stack(wanted), view, augment)

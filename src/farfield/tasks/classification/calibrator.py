@@ -1,13 +1,13 @@
 """A classifier's temperature, its threshold for review, and its threshold for a wanted sensitivity."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farfield.core.errors import abridge
 from farfield.core.names import fold
-from farfield.metrics.metric import METRICS
+from farfield.metrics.metric import METRICS, Estimate
 from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.classification.confidence import fit_review, fit_temperature, tempered
 from farfield.tasks.outcomes import Outcome
@@ -23,11 +23,6 @@ LEAST_OF_A_CLASS = 5  # samples, to say that most are missed
 
 class ClassCalibrator(Calibrator):
     task: "Classification"
-
-    def in_own_classes(self, result: Any, classes: Sequence[str]) -> np.ndarray:
-        probabilities = np.zeros(len(self.task.classes))
-        probabilities[[self.task.indices[fold(name)] for name in classes]] = result
-        return probabilities
 
     def mean_result(self, results: np.ndarray) -> np.ndarray:
         return tempered(results, self.task.temperature)
@@ -49,6 +44,9 @@ class ClassCalibrator(Calibrator):
             self.task.steps,
             fit_thresholds(self.task.thresholds, *self.task.of_positive(results, references)[1:], patients),
         )
+
+    def ranking(self, outcomes: Sequence[Outcome]) -> Estimate | None:
+        return self.task.estimate(outcomes, "auroc") if len(set(self.task.references(outcomes))) > 1 else None
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
         remarks = [*self._on_missed_classes(outcomes), *on_sensitivity(self.task.thresholds)]

@@ -184,6 +184,9 @@ class Segmentation(Task):
     def least_unlabelled(self) -> int:
         return 3
 
+    def in_words(self) -> str:
+        return f"masks of {abridge(self.classes[1:], 10)}"
+
     def labels_to_ask(self) -> int:
         return 5
 
