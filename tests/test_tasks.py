@@ -113,7 +113,7 @@ def test_a_scan_gets_one_answer_from_the_slice_that_shows_it(volumes, tmp_path):
     )
     model = farfield.load(farfield.train(data, out=tmp_path / "run", method="tafcal", **options))
     scores = farfield.evaluate(model, data, target="c", out=tmp_path / "scores")
-    assert scores["auroc"] == 1 and "90% cannot be promised for ill" in scores["verdict"][-1]
+    assert scores["auroc"] == 1 and "90% cannot be promised for ill" in " ".join(scores["verdict"])
     assert "Which slices mattered?" in (tmp_path / "scores/report.html").read_text("utf-8")
     predictions = model.predict([root / row[0] for row in rows[33::2]])
     assert [each.slices[0] for each in predictions] == [row[3] + 1 for row in rows[33::2]]

@@ -98,7 +98,7 @@ def _spread(
 
 def _nearly_alike(kind: str, names: Iterable[str]) -> list[str]:
     """A warning for names that differ only in spaces, a closing mark or the width of their letters."""
-    alike = defaultdict(dict[str, str])
+    alike: dict[str, dict[str, str]] = defaultdict(dict)
     for name in set(names):
         alike[re.sub(r"[\s_]+", " ", fold(unicodedata.normalize("NFKC", name))).rstrip(".,: ")][fold(name)] = name
     pairs = sorted(" and ".join(f"'{name}'" for name in sorted(own.values())) for own in alike.values() if len(own) > 1)

@@ -5,6 +5,7 @@ import io
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
@@ -131,7 +132,7 @@ def _sheet_table(file: Path, rows: list[tuple[int, list[str]]], settings: DataSe
 
 def _filled_rows(sheet: CalamineSheet) -> list[tuple[int, list[str]]]:
     """With their numbers. Each cell of a merged range has the range's value, and a formula its last result."""
-    grid = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    grid: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (top, left), (bottom, right) in sheet.merged_cell_ranges:
         for row in grid[top : bottom + 1]:
             if left < len(row):

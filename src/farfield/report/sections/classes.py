@@ -47,7 +47,7 @@ def sections(
 
 def _means(counts: Counts) -> str:
     """Say how the table's sensitivities come to a score, since their plain mean can lie far from the accuracy."""
-    balanced = np.mean([each.sensitivity[0] for each in counts.by_class() if each.count])
+    balanced = float(np.mean([each.sensitivity[0] for each in counts.by_class() if each.count]))
     return (
         f"With the pictures of all sites pooled, these sensitivities average {percent(balanced)}, which is the "
         f"balanced accuracy. In the accuracy, {percent(counts.correct.mean())}, a common class counts more."
