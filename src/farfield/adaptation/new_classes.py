@@ -4,7 +4,6 @@ import copy
 import difflib
 from collections import Counter
 from pathlib import Path
-from typing import cast
 
 import torch
 from torch import nn
@@ -12,7 +11,6 @@ from torch import nn
 from farfield.core.errors import abridge
 from farfield.core.names import fold, natural_order, usual_spellings
 from farfield.data.dataset import Dataset
-from farfield.models.network import Network
 from farfield.pipeline.model import Model
 from farfield.tasks import Task
 
@@ -47,7 +45,7 @@ def new_classes(dataset: Dataset, task: Task, path: Path) -> list[str]:
 @torch.no_grad()
 def with_classes(model: Model, added: list[str]) -> Model:
     """A copy whose heads have room for these classes. Their logit is the others' mean, so it never answers them."""
-    classes, networks = [*model.classes, *added], cast(list[Network], list(model.module.networks))
+    classes, networks = [*model.classes, *added], model.module.members
     networks = copy.deepcopy(networks, {id(each.backbone): each.backbone for each in networks})
     card = model.card.model_copy(update={"classes": classes, "source_statistics": None}, deep=True)
     for network, member in zip(networks, card.members, strict=True):

@@ -10,7 +10,7 @@ from farfield.core.console import warn
 from farfield.core.errors import InputError, abridge, by_cause, by_note, raise_problems
 from farfield.core.names import fold, natural_order
 from farfield.core.random import stream
-from farfield.data.cache import CachedSample, read_all
+from farfield.data.cache import CachedSample, cached, read_all
 from farfield.data.dataset import Sample
 from farfield.data.layouts.columns import DIGEST
 from farfield.tasks import Task
@@ -65,7 +65,7 @@ def read_samples(samples: Sequence[Sample], task: Task, problems: list[str], ski
     usable, problems = [], [*problems, *unreadable]
     for entry in entries:
         try:
-            refuse_unfit(entry, task)
+            _refuse_unfit(entry, task)
             usable.append(entry)
         except InputError as error:
             problems.append(str(error))
@@ -75,7 +75,13 @@ def read_samples(samples: Sequence[Sample], task: Task, problems: list[str], ski
     return with_drafts_marked(usable, task)
 
 
-def refuse_unfit(entry: CachedSample, task: Task) -> None:
+def read_sample(sample: Sample, task: Task) -> CachedSample:
+    """As `read_samples`, for one. It prints nothing."""
+    _refuse_unfit(entry := cached(sample, task.preprocessing.decoding), task)
+    return with_drafts_marked([entry], task)[0]
+
+
+def _refuse_unfit(entry: CachedSample, task: Task) -> None:
     task.preprocessing.zoom(entry.info, entry.sample.name)
     if entry.sample.mask and max(task.classes_in(entry), default=0) >= len(task.classes):
         raise InputError(f"{entry.sample.mask} holds values that the model lacks: use {abridge(task.classes)}.")

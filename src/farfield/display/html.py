@@ -1,6 +1,7 @@
 """Rendering a page. Each extends `base.html`, and is one file that works offline."""
 
 import base64
+import functools
 import shlex
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,8 @@ def data_uri(content: bytes, kind: str = "png") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def render(template: str, **values: Any) -> Markup:
-    """`template` is a path within the package."""
+@functools.cache  # it keeps the compiled templates
+def _pages() -> jinja2.Environment:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("farfield", "."),
         autoescape=True,
@@ -26,7 +27,12 @@ def render(template: str, **values: Any) -> Markup:
         lstrip_blocks=True,
     )
     pages.filters |= {"percent": percent, "data_uri": data_uri, "shell_word": shlex.quote}
-    return Markup(pages.get_template(template).render(values))
+    return pages
+
+
+def render(template: str, **values: Any) -> Markup:
+    """`template` is a path within the package."""
+    return Markup(_pages().get_template(template).render(values))
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

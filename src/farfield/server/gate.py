@@ -21,7 +21,7 @@ SILENT_SECONDS = 30  # after which a stalled upload gives up its place
 LEAST_RATE = 5_000  # bytes a second, below which an upload counts as stalled
 LAST_SECONDS = 5  # that uploads get to arrive once the service is told to stop
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; "
+    "Content-Security-Policy": "default-src 'none'; img-src 'self' data: blob:; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -74,7 +74,9 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(HEADERS)
+                # While the service stops, a page that polls must not keep its connection alive.
+                closing = {"Connection": "close"} if self.patience.end < math.inf else {}
+                MutableHeaders(scope=message).update(HEADERS | closing)
             await send(message)
 
         if scope["type"] != "http":

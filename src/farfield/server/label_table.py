@@ -1,87 +1,95 @@
-"""`to-label.csv`, which is all that labelling remembers."""
+"""`to-label.csv`: a row for each sample, with its label, who gave it and when."""
 
+import functools
 import os
-from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
+from farfield.adaptation.to_label import path_columns
 from farfield.core.errors import InputError, abridge
 from farfield.core.settings import DataSettings
-from farfield.data.dataset import Sample
-from farfield.data.layouts.cells import read_cells
-from farfield.data.layouts.columns import ASKED
-from farfield.formats.files import Locator
-from farfield.storage.files import write_csv
+from farfield.data.layouts.cells import Row, read_cells
+from farfield.data.layouts.columns import LABELLER, NOTED, TIME
+from farfield.storage.files import csv_content, write_bytes
 from farfield.tasks import Task
 
-Row = dict[str, str]
+YES, NO = "yes", "no"
+
+
+class Mark(NamedTuple):
+    """What a person said of a sample. One with a time and no label is a skip."""
+
+    label: str = ""
+    labeller: str = ""
+    time: str = ""
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.label or self.time)
+
+    @property
+    def order(self) -> str:
+        """It sorts the marks from old to new, beginning with those whose time is unknown."""
+        return self.time if self.time[:1].isdecimal() else ""
+
+
+def now() -> str:
+    """With the zone at its end, a spreadsheet leaves it as text."""
+    return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 class LabelTable:
-    """It is read for each change, so a person may also edit it. Their rows and columns stay."""
+    """A person may edit the file too. Their columns stay, and the order of the rows means nothing."""
 
     def __init__(self, file: Path, task: Task) -> None:
-        modalities = task.preprocessing.modalities
-        self.images = [f"path_{name}" for name in modalities] if len(modalities) > 1 else ["path"]
-        self.file, self.label, self.rows = file, task.label_column, list[Row]()
-        if file.is_file() and file.stat().st_size:
-            table = read_cells(file, DataSettings())
-            first, header, body = table.header_row, table.header, table.rows
-            tidy = (
-                first == 1 and len(set(header)) == len(header) and not any(any(row[len(header) :]) for _, row in body)
+        self.file, self.images, self.label = file, path_columns(task), task.label_column
+        self.stamp = self.stamp_on_disk()
+        self.header, self.rows = self._read() if self.stamp and file.stat().st_size else ([], [])
+        self._folder = functools.cache(self._relative_folder)
+
+    def _read(self) -> tuple[list[str], list[Row]]:
+        table, needed = read_cells(self.file, DataSettings()), [*self.images, self.label]
+        names = list(filter(None, table.header))
+        stray = any(cell and not any(table.header[at : at + 1]) for _, row in table.rows for at, cell in enumerate(row))
+        if stray or table.header_row > 1 or len(set(names)) < len(names) or not set(needed) <= set(names):
+            raise InputError(
+                f"{self.file} is not a plain table with the columns {abridge(needed)} and a name for each other "
+                "column. It is kept as it is: correct it, or choose another --out."
             )
-            if not tidy or not {*self.images, self.label} <= set(header):
-                raise InputError(
-                    f"{file} is not a plain table with the columns {abridge([*self.images, self.label])}, "
-                    "and is kept: correct it, or choose another --out."
-                )
-            self.rows = table.records
+        return names, [{name: row[name] for name in names} for row in table.records]
+
+    def stamp_on_disk(self) -> tuple[int, ...] | None:
+        """It differs from `stamp` once someone else has written the file."""
+        status = self.file.stat() if self.file.is_file() else None
+        return status and (status.st_size, status.st_mtime_ns, status.st_ino)
 
     def relative(self, path: Path) -> str:
-        """So that the table works wherever it is moved together with the pictures."""
+        """The path from the table's folder, so that the table can be moved together with the pictures."""
+        return (self._folder(path.parent) / path.name).as_posix()
+
+    def _relative_folder(self, folder: Path) -> Path:
         try:
-            return Path(os.path.relpath(path.parent.resolve() / path.name, self.file.parent.resolve())).as_posix()
+            return Path(os.path.relpath(folder.resolve(), self.file.parent.resolve()))
         except ValueError:  # on another drive
-            return path.absolute().as_posix()
+            return folder.absolute()
 
-    def include(self, samples: Iterable[Sample]) -> None:
-        """Make each path relative, and add a row for each sample that has none."""
-        locator = Locator(self.file.parent)
-        for row in self.rows:
-            for column in self.images:
-                if not (found := locator.find(row[column])):
-                    raise InputError(
-                        f"{self.file} names {row[column]}, which is not there: put the site's files back where its "
-                        "paths lead, or choose another --out."
-                    )
-                row[column] = self.relative(found)
-        known = self.by_path()
-        for sample in samples:
-            row = dict(zip(self.images, map(self.relative, sample.images), strict=True))
-            if row[self.images[0]] not in known:
-                self.rows.append(row | ({"patient": sample.group} if sample.group else {}) | {self.label: ""})
+    def path(self, row: Row) -> str:
+        return row[self.images[0]]
 
-    def by_path(self) -> dict[str, Row]:
-        return {row[self.images[0]]: row for row in self.rows}
+    def mark(self, row: Row) -> Mark:
+        return Mark(row.get(self.label, ""), row.get(LABELLER, ""), row.get(TIME, ""))
 
-    def is_done(self, row: Row) -> bool:
-        return bool(row[self.label] or row.get(ASKED))
+    def cells(self, mark: Mark) -> Row:
+        return {self.label: mark.label, LABELLER: mark.labeller, TIME: mark.time}
 
-    def latest(self) -> Row | None:
-        return max((row for row in self.rows if row.get(ASKED, "").isdecimal()), key=_turn, default=None)
-
-    def answer(self, row: Row, label: str) -> None:
-        latest = self.latest()
-        row |= {ASKED: str(_turn(latest) + 1 if latest else 1), self.label: label}
-
-    def undo(self) -> None:
-        if latest := self.latest():
-            latest |= {ASKED: "", self.label: ""}
+    def is_filled_in(self, row: Row) -> bool:
+        """Whether it holds anything that a person gave: a label, a skip or a remark of their own."""
+        return any(cell for name, cell in row.items() if name not in (*self.images, "patient"))
 
     def save(self) -> None:
-        given = dict.fromkeys(name for row in self.rows for name in row if name not in (ASKED, self.label))
-        columns = [*given, ASKED, self.label]
-        write_csv(self.file, columns, ([row.get(name, "") for name in columns] for row in self.rows))
-
-
-def _turn(row: Row) -> int:
-    return int(row[ASKED])
+        last = [*NOTED, self.label]
+        others = dict.fromkeys(name for row in self.rows for name in row if name not in (*self.images, *last))
+        columns = [*self.images, *others, *last]
+        write_bytes(self.file, csv_content(columns, ([row.get(name, "") for name in columns] for row in self.rows)))
+        self.stamp = self.stamp_on_disk()

@@ -1,6 +1,7 @@
 """Running the service until it is told to stop."""
 
 import contextlib
+import functools
 import logging
 import os
 import socket
@@ -63,8 +64,10 @@ def serve(
         labelling = None
         if site is not None and out is not None:
             stack.enter_context(locked(Path(out)))
-            labelling = Labelling(model, Path(site), Path(out), chosen.format)
-            stack.callback(labelling.thread.shutdown)  # an adaptation that has begun is finished
+            load = functools.partial(opened, network=network, device=device)
+            labelling = Labelling(model, Path(site), Path(out), chosen.format, load)
+            stack.callback(labelling.close)
+            model = labelling.rounds.model
         config = uvicorn.Config(application(model, chosen, labelling), log_level="warning", ws="none")
         say(f"Serving {model} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/")
         Server(config).run([listener])

@@ -3,6 +3,7 @@
 import csv
 import errno
 import hashlib
+import io
 import itertools
 import os
 import re
@@ -12,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from urllib.parse import quote, unquote_to_bytes
 
 import filelock
@@ -117,9 +118,19 @@ def write_output(path: Path, content: bytes) -> None:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with output_file(path) as partial, partial.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_as_text, header))
-        writer.writerows(map(_as_text, row) for row in rows)
+        _write_rows(file, header, rows)
+
+
+def csv_content(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+    """For a table of people's own work, which no command may take for an output that it can replace."""
+    _write_rows(text := io.StringIO(newline=""), header, rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    writer = csv.writer(file)
+    writer.writerow(map(_as_text, header))
+    writer.writerows(map(_as_text, row) for row in rows)
 
 
 def read_csv(path: Path) -> list[list[str]]:

@@ -32,7 +32,8 @@ def classes(file: Path, cells: Sequence[str], *, as_classes: bool, known: Sequen
     """The class of each spelling, or None for one that says that the label is missing, unless it is `known`."""
     if as_classes:
         return {cell: cell or None for cell in cells}
-    own = {fold(name): name for name in known}
+    own = {str(int(name)): name for name in known if name.isdecimal()}  # a spreadsheet makes 7 of 007
+    own |= {fold(name): name for name in known}
     named = {cell: own[fold(whole(cell))] for cell in set(cells) if fold(whole(cell)) in own}
     signs = {"-"} if "+" in cells else set()  # as for a test's result
     given = [cell for cell in cells if cell in signs or not is_missing(cell)]
