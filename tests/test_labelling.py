@@ -381,7 +381,20 @@ def test_each_round_is_kept_and_one_button_makes_it_answer(page, model, tmp_path
         expect(page.locator("#model")).to_have_text(str(second))
     again = Labelling(model, site, out).rounds
     assert str(again.model) == str(second) and [each.labels for each in again.finished().values()] == [10, 5]
-    assert Labelling(first, site, out).rounds.model is first
+    from_round = Labelling(first, site, out)
+    assert from_round.rounds.model is first
+    with pytest.raises(farfield.InputError, match="was adapted to these labels"):
+        from_round.start_round()
+
+
+def test_every_slice_of_a_scan_can_be_seen(page, tmp_path):
+    save_scan(tmp_path / "site/0.nii", np.tile(scan("tall")[0], 5))
+    with opened(page, farfield.load(make_v3.V3 / "scan-classifier"), tmp_path / "site", tmp_path / "out"):
+        on_show(page)
+        assert page.locator("#pictures img").count() < 20
+        page.get_by_label("Go through all 20 slices").press("End")
+        expect(page.locator("#pictures figcaption")).to_have_text(["Slice 20 of 20"])
+        assert page.evaluate(FITS) and press(page, "1") in labels_in(tmp_path / "out")
 
 
 def test_answers_wait_while_the_service_is_away(page, model, tmp_path):

@@ -89,17 +89,18 @@ function act(what, given = []) {
   send();
 }
 
+function figure(caption, src) {
+  return element("figure", {}, element("img", {src, alt: `The sample to label. ${caption}`}), element("figcaption", {}, caption));
+}
+
 async function loadCard(sample) {
   const slot = cards.get(sample) || {}, version = state.versions[sample];
   if (slot.loading || (slot.card && [undefined, slot.askedAt, slot.card.version].includes(version))) return;
   cards.set(sample, Object.assign(slot, {loading: true}));
   try {
     const card = await call(about("card", sample));
-    const figures = await Promise.all(card.pictures.map(async ([caption, src]) => {
-      const image = element("img", {src, alt: `The sample to label. ${caption}`});
-      await image.decode();
-      return element("figure", {}, image, element("figcaption", {}, caption));
-    }));
+    const figures = card.pictures.map(each => figure(...each));
+    await Promise.all(figures.map(each => each.firstChild.decode()));
     Object.assign(slot, {card: {...card, sample, figures}, askedAt: version, loading: false});
     draw();
   } catch {
@@ -117,6 +118,11 @@ function draw() {
   const isOver = !wanted.length && !unsent.length;
   $("pictures").classList.toggle("loading", !shown);
   if (shown || isOver) arrange($("pictures"), shown?.figures ?? []);
+  $("scrolling").hidden = !(shown?.slices > 1);
+  if (shown?.slices > 1 && shown !== before) {
+    $("scrolling").firstChild.textContent = `Go through all ${shown.slices} slices`;
+    Object.assign($("slice"), {max: shown.slices - 1, value: shown.slices >> 1});
+  }
   $("sample").textContent = shown?.sample ?? "";
   tell("none-left", isOver && (state.elsewhere ? "The remaining samples are on show in other tabs." : "No sample is left to label."));
   tell("unusable", shown?.problem);
@@ -134,6 +140,19 @@ function draw() {
   $("back").hidden = !correcting;
   drawStatus();
 }
+
+// A scan first shows a few of its slices, and a finding may lie between them.
+$("slice").oninput = async () => {
+  const card = shown;
+  const sources = await (card.all ??= call(about("slices", card.sample))).catch(error => {
+    card.all = null;
+    tell("problem", error.message);
+  });
+  if (!sources || card !== shown) return;
+  const at = $("slice").valueAsNumber, caption = `Slice ${at + 1} of ${card.slices}`;
+  card.figures = [figure(caption, sources[at])];
+  draw();
+};
 
 function drawChoices() {
   if ($("choices").dataset.names === JSON.stringify(state.choices)) return;
@@ -163,7 +182,7 @@ function resetForm() {
 
 function drawStatus() {
   const {last, labelled, model, notices} = state;
-  const words = said.sample === last?.sample && said.words ? ` The model said: ${said.words}.` : "";
+  const words = said.sample === last?.sample && said.words ? ` The model said “${said.words}”.` : "";
   const name = last?.sample.split("/").pop();
   tell("previous", last && (!last.label ? `You skipped ${name}.` : kind === "file" ? `You accepted the outline of ${name}.` : `You labelled ${name} as ${last.label}.${words}`));
   tell("count", `${labelled} labelled`);

@@ -18,6 +18,7 @@ from farfield.adaptation.to_label import stamps_of
 from farfield.api.models import load
 from farfield.core.errors import InputError
 from farfield.core.names import fold
+from farfield.data.dataset import Sample
 from farfield.data.decoder import decode
 from farfield.display.previews import previews
 from farfield.pipeline.model import Model
@@ -27,7 +28,6 @@ from farfield.server.labelling_rounds import Rounds
 from farfield.server.labelling_score import Scored, Scorer
 from farfield.server.site_labels import OUTLINES, SiteLabels
 from farfield.storage.files import content_digest
-from farfield.tasks.outcomes import Answer
 
 ENOUGH = 5  # labels of a class
 MOST_TRIES = 15  # at finding a class, which the site may not have
@@ -186,24 +186,31 @@ class Labelling:
 
     def card(self, path: str) -> dict[str, Any]:
         """What a person needs to label a sample. Of the model's answer it gives nothing away but an outline."""
-        sample, model, mark = self.labels.samples[path], self.rounds.model, self.labels.mark(path)
+        sample, mark = self.labels.samples[path], self.labels.mark(path)
         card = {"version": self.version(path), "pictures": {}, "names": self.names(mark.label)} | mark._asdict()
         try:
-            if self.form.kind != "file":
-                return card | {
-                    "pictures": model.previews(sample, decode(sample, self.task.preprocessing.decoding), None)
-                }
-            if not mark.label:
-                self.outlines.draw(sample, model)
-            file = self._outline(path)
-            card |= {"version": self.version(path), "outline": str(file.absolute())}
-            entry = self.outlines.read(sample, file)
-            learned = Answer(self.task.reference(entry).clip(0), np.empty(0), np.empty(0))
-            return card | {"pictures": self.task.output.previews(entry.read(), learned), "draft": entry.sample.is_draft}
+            if self.form.kind == "file":
+                if not mark.label:
+                    self.outlines.draw(sample, self.rounds.model)
+                card |= {"version": self.version(path), "outline": str(self._outline(path).absolute())}
+                card["draft"] = self.outlines.read(sample, self._outline(path)).sample.is_draft
+            pixels, mask = self.view(path)
+            weights = None if mask is None else (mask > 0).sum((1, 2))
+            return card | {"pictures": previews(pixels, weights, mask), "slices": len(pixels)}
         except (InputError, OSError) as error:
             with contextlib.suppress(InputError):  # the fault may be the outline's alone
-                card["pictures"] = previews(decode(sample, self.task.preprocessing.decoding).arrays["image"])
+                card["pictures"] = previews(self._pixels(sample))
             return card | {"problem": str(error)}
+
+    def view(self, path: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """A sample's (slices, rows, columns, channels), and any outline as the model would learn it."""
+        if self.form.kind != "file":
+            return self._pixels(self.labels.samples[path]), None
+        entry = self.outlines.read(self.labels.samples[path], self._outline(path))
+        return entry.read(), self.task.reference(entry).clip(0)
+
+    def _pixels(self, sample: Sample) -> np.ndarray:
+        return self.rounds.parent.at_own_size(sample, decode(sample, self.task.preprocessing.decoding))
 
     def gallery(self) -> dict[str, list[tuple[str, Mark]]]:
         """The labelled and the skipped samples under their headings, the latest first."""

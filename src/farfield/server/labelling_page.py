@@ -15,6 +15,7 @@ from farfield.api.site import PAGE
 from farfield.core.errors import InputError
 from farfield.display.html import data_uri, render
 from farfield.display.pictures import THUMBNAIL
+from farfield.display.previews import jpegs
 from farfield.metrics.metric import METRICS
 from farfield.server.labelling import Labelling
 from farfield.server.worker import Worker
@@ -114,11 +115,16 @@ def labelling_routes(labelling: Labelling, worker: Worker) -> APIRouter:
         card = labelling.card(known(sample))
         return card | {"pictures": [(caption, data_uri(jpeg, "jpeg")) for caption, jpeg in card["pictures"].items()]}
 
+    @router.get("/labels/slices")
+    def slices(sample: str) -> list[str]:
+        pixels, mask = labelling.view(known(sample))
+        return [data_uri(jpeg, "jpeg") for jpeg in jpegs(pixels, range(len(pixels)), mask)]
+
     @router.get("/labels/thumbnail")
     def thumbnail(sample: str) -> Response:
-        if not (jpegs := list(labelling.card(known(sample))["pictures"].values())):
+        if not (shown := list(labelling.card(known(sample))["pictures"].values())):
             raise HTTPException(404, f"{sample} cannot be read.")
-        picture, content = Image.open(io.BytesIO(jpegs[len(jpegs) // 2])), io.BytesIO()
+        picture, content = Image.open(io.BytesIO(shown[len(shown) // 2])), io.BytesIO()
         picture.thumbnail((THUMBNAIL, THUMBNAIL))
         picture.save(content, "JPEG", quality=85)
         return Response(content.getvalue(), media_type="image/jpeg")

@@ -65,6 +65,11 @@ class Rounds:
 
     def start(self, labels: int) -> None:
         """Begin the next round, unless one is running."""
+        if self.parent.card.adaptation and Path(str(self.parent)).resolve().parent.parent == self.out.resolve():
+            raise InputError(
+                f"{self.parent} was adapted to these labels, so they could not score another round from it. "
+                "Serve the model that it started from, and choose the model to use on this page."
+            )
         if self.running.done():
             self.failure = ""
             self.running = self.thread.submit(self._adapt, self.folder(max(self.finished(), default=0) + 1), labels)

@@ -162,7 +162,7 @@ class SiteLabels:
         for path, sample in self.samples.items() if any(row.get(DIGEST) for row in strays) else ():
             with contextlib.suppress(OSError):
                 by_size[size_of(sample)].append(path)
-        lost = []
+        lost: list[Row] = []
         for row in strays[::-1]:  # the newest first
             alike = sorted(by_size[row.get(DIGEST, "").partition("-")[0]], key=lambda each: _differs(each, row, table))
             free = (each for each in (table.path(row), *alike) if not table.mark(rows.get(each, {})).is_given)
