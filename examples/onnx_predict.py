@@ -73,6 +73,10 @@ for path in paths:
         save_mask(f"{path}.mask.png", answer.argmax(0), rule["masks"]["values"])
         print(f"{path}.mask.png")
     elif metadata["task"] == "classification":
-        csv.writer(sys.stdout).writerow([path, classes[answer.argmax()], answer.max()])
+        place = answer.argmax()
+        if "threshold" in metadata:
+            positive = classes.index(metadata["positive"])
+            place = positive if float(answer[positive]) >= float(metadata["threshold"]) else 1 - positive
+        csv.writer(sys.stdout).writerow([path, classes[place], answer[place]])
     else:  # the metadata's `steps_after` says what to make of them
         csv.writer(sys.stdout).writerow([path, *answer])

@@ -124,7 +124,9 @@ def test_the_surest_mistakes_are_shown_first_or_not_at_all(classifier, tmp_path)
 
     def greys(count):
         farfield.evaluate(classifier, tmp_path / "data", out=tmp_path / "out", settings={"page.mistakes": count})
-        jpegs = re.findall(r"image/jpeg;base64,([^\"]+)", (tmp_path / "out/report.html").read_text("utf-8"))
+        mistakes, _, heat_maps = (tmp_path / "out/report.html").read_text("utf-8").partition("Where does it look?")
+        assert heat_maps.count("image/jpeg") <= count
+        jpegs = re.findall(r"image/jpeg;base64,([^\"]+)", mistakes)
         return [round(np.mean(Image.open(io.BytesIO(base64.b64decode(each)))) / 60) for each in jpegs]
 
     shown, rows = greys(12), read_rows(tmp_path / "out/samples.csv")

@@ -1,5 +1,7 @@
 """The adapted model. Its card claims only what was measured of it, never what held for its parent."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from farfield.adaptation.choice import Choice
@@ -35,7 +37,14 @@ def adapted_model(choice: Choice, parent: Model) -> Model:
         _set_confidence(card, choice, scored if choice.used_labels else None)
     elif choice.method and scored:
         card.steps = site.task.calibrator.cutoffs(scored.results, scored.references, scored.patients)
-    return Model(card, card.make_task().predictor(site.networks).eval())
+    task = card.make_task()
+    is_new = card.verdict is not parent.card.verdict
+    if card.verdict and is_new and scored and task.single_label and task.thresholds:  # score at its final threshold
+        results = task.decided(
+            tempered(scored.results, task.temperature / choice.parent.task.temperature), scored.metric
+        )
+        card.verdict = card.verdict.model_copy(update={"score": replace(scored, results=results).estimate})
+    return Model(card, task.predictor(site.networks).eval())
 
 
 def _set_confidence(card: ModelCard, choice: Choice, scored: Scored | None) -> None:

@@ -41,6 +41,7 @@ def predict(
     out: PathLike,
     format: str | None = None,
     explain: PathLike | None = None,
+    threshold: float | None = None,
     network: Builder | None = None,
     device: str = "auto",
     overwrite: bool = False,
@@ -49,11 +50,12 @@ def predict(
 
     `format` writes masks for a labelling tool: coco, labelme, yolo, geojson or dicom-seg.
     `explain` is a folder for heat maps, which show where the evidence for each answer lies.
+    `threshold` replaces the model's own: see `Model.at_threshold`.
 
     Example:
         farfield.predict("runs/a/model", ["new-site", "x.jpg"], out="predictions.csv")
     """
-    opened(model, network, device).write_predictions(
+    opened(model, network, device).at_threshold(threshold).write_predictions(
         paths, out=out, format=format, explain=explain, overwrite=overwrite
     )
 
@@ -72,12 +74,20 @@ def match_modalities(dataset: Dataset, preprocessing: Preprocessing, data: PathL
     dataset.samples = [replace(each, images=tuple(each.images[place] for place in order)) for each in dataset.samples]
 
 
-def export(model: Model | PathLike, *, out: PathLike, network: Builder | None = None, overwrite: bool = False) -> float:
+def export(
+    model: Model | PathLike,
+    *,
+    out: PathLike,
+    threshold: float | None = None,
+    network: Builder | None = None,
+    overwrite: bool = False,
+) -> float:
     """Write the model as ONNX, and return the largest difference in probability between onnxruntime and PyTorch.
 
     The graph takes (N, C, H, W) images between 0 and 1, and gives (N, classes) or (N, classes, H, W) probabilities.
+    Its metadata has the model's threshold, or else this `threshold`.
 
     Example:
         farfield.export("runs/a/model", out="model.onnx")
     """
-    return export_onnx(opened(model, network, "cpu"), Path(out), overwrite)
+    return export_onnx(opened(model, network, "cpu").at_threshold(threshold), Path(out), overwrite)

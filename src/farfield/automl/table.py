@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from farfield.automl.plan import Members
-from farfield.metrics.metric import METRICS, Estimate, resampled, site_weights
+from farfield.metrics.metric import METRICS, Estimate, site_weights
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome, by_domain
 
@@ -60,10 +60,8 @@ class LeftOutTable:
 
     @functools.cache  # noqa: B019
     def _error(self, ours: Members, theirs: Members, site: str) -> float:
-        score, (first, references, patients) = METRICS[self.metric].score, self.task.arrays(self.parts(ours)[site])
-        second = self.task.arrays(self.parts(theirs)[site])[0]
-        gains = resampled(lambda at: score(first[at], references[at]) - score(second[at], references[at]), patients)
-        return float(np.nanstd(gains))
+        first, second = (self.task.scored(self.parts(each)[site], self.metric) for each in (ours, theirs))
+        return float(np.nanstd(METRICS[self.metric].resampled(*first) - METRICS[self.metric].resampled(*second)))
 
     def choose(self, sites: Collection[str]) -> Members:
         """A few sites are too few to choose among many, so the usual choice stays wherever they leave doubt."""

@@ -115,15 +115,26 @@ def train(
 @app.command()
 @flag.shared(flag.reading)
 def evaluate(
-    model: flag.ModelFolder,
+    model: flag.ModelOrAnswers,
     data: flag.Data,
     masks: Annotated[Path | None, Option(help="The folder of the masks, if DATA holds only the images.")] = None,
     target: Annotated[str | None, Option(help="The domains to score, between commas; by default all.")] = None,
+    by: Annotated[list[str] | None, Option(metavar="A,B", help="Columns of the manifest: score each group.")] = None,
+    threshold: flag.Threshold = None,
+    against: Annotated[
+        Path | None,
+        Option(
+            metavar="OTHER",
+            help="A second model, table or folder of masks to compare with.",
+            callback=flag.existing_answers,
+        ),
+    ] = None,
     as_json: flag.AsJson = False,
     out: Annotated[Path | None, Option(help="A folder for a page and each sample's result.")] = None,
     **options: Any,
 ) -> None:
-    """Score a model on labelled data."""
+    """Score a model, or another tool's answers, on labelled data."""
+    options |= {"by": ",".join(by or ()), "threshold": threshold, "against": against}
     scores = farfield.evaluate(model, data, masks=masks, target=target, out=out, **options)
     print(text.as_json(scores) if as_json else text.evaluation(scores))
     if out and not as_json:
@@ -137,11 +148,14 @@ def predict(
     out: Annotated[Path, Option(help="predictions.csv, or a folder for masks.")],
     format: Annotated[str | None, Option(help="Write masks as coco, labelme, yolo, geojson or dicom-seg.")] = None,
     explain: Annotated[Path | None, Option(metavar="DIR", help="A folder for a heat map of each answer.")] = None,
+    threshold: flag.Threshold = None,
     device: flag.Device = "auto",
     overwrite: flag.Overwrite = False,
 ) -> None:
     """Classify pictures, or segment pictures and scans."""
-    farfield.predict(model, paths, out=out, format=format, explain=explain, device=device, overwrite=overwrite)
+    farfield.predict(
+        model, paths, out=out, format=format, explain=explain, threshold=threshold, device=device, overwrite=overwrite
+    )
     print(f"Predictions: {out}")
     if explain:
         print(f"Heat maps: {explain}")
@@ -182,10 +196,13 @@ def reproduce(
 
 @app.command()
 def export(
-    model: flag.ModelFolder, out: Annotated[Path, Option(help="model.onnx")], overwrite: flag.Overwrite = False
+    model: flag.ModelFolder,
+    out: Annotated[Path, Option(help="model.onnx")],
+    threshold: flag.Threshold = None,
+    overwrite: flag.Overwrite = False,
 ) -> None:
     """Write a model as ONNX, checked in onnxruntime."""
-    difference = farfield.export(model, out=out, overwrite=overwrite)
+    difference = farfield.export(model, out=out, threshold=threshold, overwrite=overwrite)
     print(f"Exported: {out} (onnxruntime agrees with PyTorch to {difference:.1e} in probability)")
 
 

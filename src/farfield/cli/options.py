@@ -29,11 +29,28 @@ def _existing_model(path: Path) -> Path:
     return path
 
 
+def existing_answers(path: Path | None) -> Path | None:
+    if path and not path.exists():
+        raise InputError(f"{path} does not exist: give a model/ folder, or another tool's table or folder of masks.")
+    return path
+
+
 Data = Annotated[
     Path, Argument(help="A folder of domains, a CSV manifest or Parquet.", show_default=False, callback=_existing_data)
 ]
 ModelFolder = Annotated[
     Path, Argument(help="A model folder, such as runs/a/model.", show_default=False, callback=_existing_model)
+]
+ModelOrAnswers = Annotated[
+    Path,
+    Argument(
+        help="A model folder, or another tool's table or folder of masks.",
+        show_default=False,
+        callback=existing_answers,
+    ),
+]
+Threshold = Annotated[
+    float | None, Option(help="The probability from which on the class train.positive, or each label, is found.")
 ]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that Farfield did not make. Never an input.")]
 Out = Annotated[Path, Option(help="The folder for the results. The same command again continues there.")]

@@ -6,8 +6,6 @@ from typing import Any
 
 from farfield.display.tables import Table, plain, wrapped
 
-NO_METRICS = ("n", "undefined", "estimate", "domains", "left_out", "cautions", "verdict")
-
 
 def as_json(value: Any) -> str:
     return json.dumps(value, indent=1, default=str)
@@ -19,9 +17,11 @@ def _table(title: str, header: list[str], rows: list[list[Any]], text_columns: i
 
 def evaluation(scores: dict[str, Any]) -> str:
     """A table of the sites, and for a segmenter one of the classes, whose scores are named `<score>/<class>`."""
+    from farfield.metrics.detection import SHARES
     from farfield.metrics.metric import Estimate
+    from farfield.report import evidence_tables as evidence
 
-    names = [name for name in scores if name not in NO_METRICS]
+    names = [name for name, value in scores.items() if isinstance(value, float | None) and name not in SHARES]
     metrics = [name for name in names if "/" not in name]
     by_class = [name.split("/", 1) for name in names if "/" in name]
 
@@ -43,6 +43,7 @@ def evaluation(scores: dict[str, Any]) -> str:
             for domain, each in parts
         ]
         tables.append(_table("Each class", ["Class", "Domain", *metrics], rows, 2))
+    tables += map(plain, [*evidence.main_tables(scores), *evidence.group_table(scores)])
     return "\n\n".join(tables)
 
 

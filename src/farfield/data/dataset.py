@@ -99,6 +99,9 @@ class Dataset:
     named_task: TaskName | None = None  # where the targets are neither classes nor masks
     # Samples without a label or mask. Each has the problem that it is for training, or None if it is just left out.
     unlabelled: list[tuple[Sample, str | None]] = field(default_factory=list)
+    cells: dict[str, dict[str, str]] = field(
+        default_factory=dict, repr=False
+    )  # each sample's manifest row, by its name
 
     @property
     def is_dense(self) -> bool:

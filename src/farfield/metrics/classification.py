@@ -1,10 +1,10 @@
 """Scores of class probabilities."""
 
 import numpy as np
-from scipy.stats import rankdata
+from scipy import sparse
 
 from farfield.metrics.intervals import score_interval
-from farfield.metrics.metric import METRICS, Metric
+from farfield.metrics.metric import METRICS, Metric, mean_of_known, ratio, weighted_mean
 
 
 def classification_scores(probabilities: np.ndarray, reference: np.ndarray) -> dict[str, float]:
@@ -27,6 +27,9 @@ class Accuracy(Metric):
     def score(self, results: np.ndarray, references: np.ndarray) -> float:
         return float(np.mean(results.argmax(1) == references))
 
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return weighted_mean(results.argmax(1) == references, weights)
+
     def guessing(self, references: np.ndarray) -> float:
         return float(np.bincount(references).max() / len(references))
 
@@ -42,6 +45,10 @@ class BalancedAccuracy(Metric):
         predicted = results.argmax(1)
         return float(np.mean([np.mean(predicted[references == each] == each) for each in np.unique(references)]))
 
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        right, true, _ = _tallies(results, references, weights)
+        return mean_of_known(ratio(right, true))
+
     def guessing(self, references: np.ndarray) -> float:
         return 1 / len(np.unique(references))
 
@@ -56,20 +63,28 @@ class MacroF1(Metric):
         pairs = ((references == each, results.argmax(1) == each) for each in np.unique(references))
         return float(np.mean([2 * (true & said).sum() / (true.sum() + said.sum()) for true, said in pairs]))
 
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        right, true, said = _tallies(results, references, weights)
+        return mean_of_known(ratio(2 * right, (true + said) * (true > 0)))
+
     def guessing(self, references: np.ndarray) -> float:
         """That of naming each class at random, as often as it occurs."""
         return 1 / len(np.unique(references))
 
 
 class Auroc(Metric):
-    name, title = "auroc", "AUROC"
+    name, title, ranks = "auroc", "AUROC", True
 
     def score(self, results: np.ndarray, references: np.ndarray) -> float:
+        return float(self.weighted(results, references, np.ones((1, len(results))))[0])
+
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        by_sample, unknown = np.ascontiguousarray(weights.T), np.zeros(len(results))
         areas = [
-            area_under_roc(results[:, each], references == each) if each < results.shape[1] else 0.5
+            areas_under_roc(results[:, each] if each < results.shape[1] else unknown, references == each, by_sample)
             for each in np.unique(references)
         ]
-        return float(np.mean(areas)) if len(areas) > 1 else float("nan")
+        return mean_of_known(np.transpose(areas))
 
     def guessing(self, references: np.ndarray) -> float:
         return 0.5
@@ -78,6 +93,20 @@ class Auroc(Metric):
         return len(np.unique(references)) > 1
 
 
-def area_under_roc(scores: np.ndarray, positive: np.ndarray) -> float:
-    positives, negatives = int(positive.sum()), int((~positive).sum())
-    return (rankdata(scores)[positive].sum() - positives * (positives + 1) / 2) / max(1, positives * negatives)
+def _tallies(results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """(rows, classes) each: the weight of the right answers, of the references and of all answers."""
+    said, samples = results.argmax(1), np.arange(len(results))
+    shape, ones = (len(results), max(results.shape[1], references.max() + 1)), np.ones(len(results))
+    parts = (ones * (said == references), references), (ones, references), (ones, said)
+    return [weights @ sparse.csr_array((counted, (samples, classes)), shape) for counted, classes in parts]
+
+
+def areas_under_roc(scores: np.ndarray, positive: np.ndarray, by_sample: np.ndarray) -> np.ndarray:
+    """Return an area for each column of (N, columns) weights. A tie counts half, and a NaN score not at all."""
+    order = np.argsort(scores, kind="stable")[: np.count_nonzero(~np.isnan(scores))]
+    positives, negatives = order[positive[order]], order[~positive[order]]
+    below = np.zeros((len(negatives) + 1, by_sample.shape[1]))
+    np.cumsum(by_sample[negatives], 0, out=below[1:])
+    under, up_to = (np.searchsorted(scores[negatives], scores[positives], side) for side in ("left", "right"))
+    weights = by_sample[positives]
+    return ratio((weights * (below[under] + below[up_to])).sum(0) / 2, weights.sum(0) * below[-1])

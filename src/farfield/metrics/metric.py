@@ -1,8 +1,9 @@
 """What a score is: which way is better, what guessing reaches, and how sure a measurement of it is."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from farfield.storage.records import Figure, Stored
 METRICS: dict[str, "Metric"] = {}
 LEAST_SKILL = 0.1  # of the way from guessing to a perfect score
 FULL_SITE = 30  # samples; a smaller site counts less in a mean over sites
-RESAMPLES = 400
+RESAMPLES, AT_ONCE = 400, 100
 
 
 def percent(share: float) -> str:
@@ -47,6 +48,11 @@ class Estimate(Stored):
         return f"{value} ({low} to {high}, n = {self.n:,}{patients})"
 
     @property
+    def brief(self) -> str:
+        """Without the count, for a table that gives it elsewhere."""
+        return "–" if math.isnan(self.value) else METRICS[self.metric].with_interval(self.value, self.low, self.high)
+
+    @property
     def against_guessing(self) -> str:
         """A sentence on what `works` has shown, which is far less than that the model is good enough to use."""
         guessing = METRICS[self.metric].text(self.guessing)
@@ -68,6 +74,7 @@ class Metric(ABC):
     sign: ClassVar[int] = 1  # -1 where lower is better
     perfect: ClassVar[float] = 1
     in_percent: ClassVar[bool] = False
+    ranks: ClassVar[bool] = False  # it scores the order of the probabilities, whatever the threshold
 
     def __init_subclass__(cls) -> None:
         METRICS[cls.name] = cls()
@@ -82,8 +89,28 @@ class Metric(ABC):
         """Whether samples with these references can have a score at all."""
         return True
 
+    def among(self, results: np.ndarray, references: np.ndarray) -> np.ndarray:
+        """Return which samples bear on the score."""
+        return np.ones(len(results), bool)
+
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return a score for each row of (rows, N) `weights`, which say how often each sample counts.
+
+        This general form rounds them and repeats the samples. A metric overrides it to score all rows at once.
+        """
+        repeated = (np.repeat(np.arange(len(results)), np.rint(each).astype(int)) for each in weights)
+        return np.array([self.score(results[rows], references[rows]) if len(rows) else np.nan for rows in repeated])
+
+    def resampled(
+        self, results: np.ndarray, references: np.ndarray, patients: np.ndarray, count: int = RESAMPLES
+    ) -> np.ndarray:
+        """Return the bootstrap's scores. The same patients get the same draws, so two models' scores are paired."""
+        return np.concatenate([self.weighted(results, references, each) for each in bootstrap(patients, count)])
+
     def interval(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> tuple[float, float]:
-        scores = resampled(lambda rows: self.score(results[rows], references[rows]), patients)
+        scores = self.resampled(results, references, patients)
+        if np.isnan(scores).all():
+            return math.nan, math.nan
         low, high = np.nanquantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
         return float(low), float(high)
 
@@ -104,17 +131,44 @@ class Metric(ABC):
             return "–"
         return percent(value) if self.in_percent else f"{value:.2f}"
 
+    def with_interval(self, value: float, low: float, high: float) -> str:
+        return f"{self.text(value)} ({self.text(low)} to {self.text(high)})"
+
     def points(self, difference: float, sign: str = "") -> str:
         """A difference between two scores, in hundredths unless the score has a unit."""
         return f"{100 * difference:{sign}.1f}" if self.perfect == 1 else f"{difference:{sign}.3g}"
 
 
-def resampled(statistic: Callable[[np.ndarray], float], patients: np.ndarray) -> np.ndarray:
-    """The statistic of the rows of patients drawn with replacement, many times over: the bootstrap."""
+def bootstrap(patients: np.ndarray, count: int = RESAMPLES) -> Iterator[np.ndarray]:
+    """Yield (draws, N) in parts: how often each sample is taken when patients are drawn with replacement."""
     places = np.unique(patients, return_inverse=True)[1]
-    count, rows = places.max() + 1, np.arange(len(places))
-    draws = stream("bootstrap").multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    return np.array([statistic(np.repeat(rows, times[places])) for times in draws])
+    return (part[:, places].astype(float) for part in _draws(places.max() + 1, count))
+
+
+@functools.lru_cache(4)
+def _draws(patients: int, count: int) -> list[np.ndarray]:
+    random, chances = stream("bootstrap"), np.full(patients, 1 / patients)
+    return [random.multinomial(patients, chances, AT_ONCE).astype(np.uint8) for _ in range(count // AT_ONCE)]
+
+
+def resampled(statistic: Callable[[np.ndarray], float], patients: np.ndarray) -> np.ndarray:
+    """Any statistic of the rows of each draw of the `bootstrap`. For a score, `Metric.resampled` is far faster."""
+    rows = np.arange(len(patients))
+    return np.array([statistic(np.repeat(rows, times.astype(int))) for part in bootstrap(patients) for times in part])
+
+
+def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """NaN where there is nothing to divide by."""
+    return above / np.where(below > 0, below, np.nan)
+
+
+def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return ratio(weights @ values, weights.sum(1))
+
+
+def mean_of_known(columns: np.ndarray) -> np.ndarray:
+    """Of each row, without its NaNs."""
+    return ratio(np.nansum(columns, 1), (~np.isnan(columns)).sum(1))
 
 
 def site_weights(sizes: Iterable[int]) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from farfield.metrics.classification import area_under_roc
+from farfield.metrics.classification import areas_under_roc
 from farfield.metrics.intervals import wilson_interval
-from farfield.metrics.metric import Metric
+from farfield.metrics.metric import Metric, mean_of_known
 
 
 def known_parts(results: np.ndarray, references: np.ndarray) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -15,12 +15,17 @@ def known_parts(results: np.ndarray, references: np.ndarray) -> list[tuple[np.nd
 
 class MeanAuc(Metric):
     name, title = "auc", "AUC"
+    ranks = True
     meaning = "AUC is the chance that a sample with a label is ranked above one without it, as a mean over the labels."
 
     def score(self, results: np.ndarray, references: np.ndarray) -> float:
         """Over the labels that some samples have and some lack. Without any, nothing beyond guessing is shown."""
-        parts = known_parts(results, references)
-        return float(np.mean([area_under_roc(said, true) for _, said, true in parts if _rarer(true)] or [0.5]))
+        return float(self.weighted(results, references, np.ones((1, len(results))))[0])
+
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        known, by_sample = np.where(np.isnan(references), np.nan, results), np.ascontiguousarray(weights.T)
+        areas = [areas_under_roc(said, true > 0, by_sample) for said, true in zip(known.T, references.T, strict=True)]
+        return np.nan_to_num(mean_of_known(np.transpose(areas)), nan=0.5)
 
     def guessing(self, references: np.ndarray) -> float:
         return 0.5

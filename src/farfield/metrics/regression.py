@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from farfield.metrics.metric import Metric
+from farfield.metrics.metric import Metric, weighted_mean
 
 
 def figure(value: float) -> str:
@@ -18,6 +18,9 @@ class MeanAbsoluteError(Metric):
 
     def score(self, results: np.ndarray, references: np.ndarray) -> float:
         return float(np.abs(results - references).mean())
+
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return weighted_mean(np.abs(results - references).reshape(len(results), -1).mean(1), weights)
 
     def guessing(self, references: np.ndarray) -> float:
         return self.score(np.median(references, keepdims=True), references)

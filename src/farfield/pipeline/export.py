@@ -146,6 +146,7 @@ def _metadata(model: Model) -> dict[str, str]:
         "steps": json.dumps([step.model_dump() for step in card.steps]),
         "preprocessing": preprocessing.model_dump_json(),
         "temperature": str(model.task.temperature),  # it is inside the graph
+        **model.task.output.metadata(),
         **({"mirrored": "inside the graph"} if model.module.mirror_axis else {}),
         **({"review_below": str(card.review.below)} if card.review else {}),
         **({"verdict": str(card.verdict), "works": json.dumps(card.verdict.score.works)} if card.verdict else {}),

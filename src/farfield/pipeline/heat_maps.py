@@ -63,8 +63,8 @@ def make_heat_map(
     slabs, values, pictures = geometry.slabs(len(pixels)), {}, {}
     middles = np.array([(slab.start + slab.stop) // 2 for slab in slabs])
     for label, cells in zip(directions, heats, strict=True):
-        heat = resize(cells[None], list(pixels.shape[1:3]))[0].clamp_min(0)
-        heat = (heat / heat.max().clamp_min(1e-12)).numpy()
+        heat = resize(cells[None], list(pixels.shape[1:3]))[0].numpy().clip(0)
+        heat /= max(heat.max(), 1e-12)
         stack = np.zeros(pixels.shape[:3], np.float32)
         for slab, plane in zip(slabs, heat, strict=True):
             stack[slab] = np.maximum(stack[slab], plane)

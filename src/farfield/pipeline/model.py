@@ -53,6 +53,21 @@ class Model:
     def __str__(self) -> str:
         return str(self.files[0].parent) if self.files else "the model"
 
+    def at_threshold(self, threshold: float | None, *, positive: str | None = None) -> "Model":
+        """Return the same model, which answers `positive`, or each of several labels, from this probability on.
+
+        `positive` is needed only where neither training nor the two classes' names tell which is to be found.
+        """
+        if (steps := self.task.steps_at(threshold, positive)) == self.task.steps:
+            return self
+        model, changes = copy.copy(self), dict[str, Any](steps=steps)
+        if threshold is not None:  # what was measured and promised holds for the old answers
+            review = self.card.review and self.card.review.model_copy(update={"accuracy": 0})
+            changes |= {"verdict": None, "review": review}
+        model.card = self.card.model_copy(update=changes)
+        model.task = model.card.make_task()
+        return model
+
     def predict(self, paths: Inputs) -> list[Any]:
         """A `Prediction` or a `MaskPrediction` for each picture or scan.
 

@@ -28,7 +28,8 @@ from farfield.models.predictor import Predictor, PredictorOutput
 from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.outcomes import Answer, Outcome, Score, by_domain
 from farfield.tasks.output import Output
-from farfield.tasks.steps import Review, Step, Temperature
+from farfield.tasks.steps import Review, Step, Temperature, Thresholds
+from farfield.tasks.thresholds import Detection
 
 TASKS: dict[str, type["Task"]] = {}
 WINDOW_SETTINGS = ("spacing", "scale", "whole", "columns", "planned")
@@ -117,6 +118,11 @@ class Task(ABC):
     def from_sources(cls, entries: Sequence[CachedSample], dataset: Dataset, settings: Settings) -> Self:
         preprocessing = cls.preprocessing_of(entries, dataset, settings)
         return cls(cls.classes_of([entry.sample for entry in entries]), preprocessing)
+
+    @classmethod
+    def for_given_answers(cls, classes: Sequence[str], preprocessing: Preprocessing) -> Self:
+        """Return a task that judges another tool's answers as they are."""
+        return cls(classes, preprocessing)
 
     @staticmethod
     def preprocessing_of(entries: Sequence[CachedSample], dataset: Dataset, settings: Settings) -> Preprocessing:
@@ -209,6 +215,17 @@ class Task(ABC):
     def temperature(self) -> float:
         return next((step.value for step in self.steps if isinstance(step, Temperature)), 1.0)
 
+    @property
+    def thresholds(self) -> Thresholds | None:
+        return next((step for step in self.steps if isinstance(step, Thresholds)), None)
+
+    def steps_at(self, threshold: float | None, positive: str | None) -> list[Step]:
+        """Return its steps with the threshold that a user chose, or the class that it is for."""
+        if threshold is not None or positive:
+            given = "--threshold" if threshold is not None else "train.positive"
+            raise InputError(f"{given} is for two classes or several labels, and this is {self.name}: leave it out.")
+        return self.steps
+
     def predictor(self, networks: Sequence[Network]) -> Predictor:
         return Predictor(networks, activation=self.activation, temperature=self.temperature)
 
@@ -245,15 +262,36 @@ class Task(ABC):
         return np.array([each.reference for each in outcomes])
 
     def score(self, outcomes: Sequence[Outcome], metric: str) -> float:
-        return METRICS[metric].score(np.array([each.result for each in outcomes]), self.references(outcomes))
+        return METRICS[metric].score(*self.scored(outcomes, metric)[:2])
 
     def arrays(self, outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The results, the references and the patients."""
         results, patients = np.array([each.result for each in outcomes]), np.array([each.patient for each in outcomes])
         return results, self.references(outcomes), patients
 
+    def scored(self, outcomes: Sequence[Outcome], metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `arrays` as this metric takes them, at the task's operating point."""
+        return self.arrays(outcomes)
+
+    def decided(self, results: np.ndarray, metric: str) -> np.ndarray:
+        """Return a model's own (N, outputs) results as this metric takes them, at the task's operating point."""
+        return results
+
+    def detections(self, outcomes: Sequence[Outcome]) -> list[Detection]:
+        """One for each thing that is found from a threshold on."""
+        return []
+
+    def leading_metrics(self, metric: str) -> list[str]:
+        """Those by which groups and models are compared, the main `metric` first."""
+        return [metric]
+
+    def are_right(self, outcomes: Sequence[Outcome]) -> np.ndarray:
+        """Where no answer is exactly right, all but the worst quarter count as right."""
+        losses = np.array([each.loss for each in outcomes])
+        return losses <= np.quantile(losses, 0.75)
+
     def estimate(self, outcomes: Sequence[Outcome], metric: str) -> Estimate:
-        return METRICS[metric].estimate(*self.arrays(outcomes))
+        return METRICS[metric].estimate(*self.scored(outcomes, metric))
 
     def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
         """Each metric's value and each detail's mean, with the number of samples for which it is defined."""

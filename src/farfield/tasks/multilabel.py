@@ -1,7 +1,9 @@
 """The task of saying which of several labels apply to a sample."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,8 +16,9 @@ from farfield.core.settings import Settings, TrainSettings
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset, Sample
 from farfield.data.decoder import Decoded
+from farfield.data.preprocessing import Preprocessing
 from farfield.geometry.base import Window
-from farfield.metrics.classification import area_under_roc
+from farfield.metrics.metric import METRICS
 from farfield.metrics.multilabel import known_parts
 from farfield.tasks.base import Task
 from farfield.tasks.calibrator import Calibrator
@@ -24,7 +27,7 @@ from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
 from farfield.tasks.output import Output, Reading, as_row, how_thresholds_were_set
 from farfield.tasks.steps import Review, Step, Temperature, Thresholds, with_step
-from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
+from farfield.tasks.thresholds import Detection, checked, fit_thresholds, on_sensitivity
 
 MOST_HEAT_MAPS = 6  # for one sample
 
@@ -89,7 +92,14 @@ class MultiLabelOutput(Output):
         return LabelForm("several", self.task.classes)
 
     def steps_after(self) -> list[str]:
-        return ["A label applies if its probability reaches its threshold, which `steps` has."]
+        return ["A label applies if its probability reaches its threshold, which `thresholds` has."]
+
+    def metadata(self) -> dict[str, str]:
+        return {"thresholds": json.dumps(self.task.thresholds.values)}
+
+    def outcome_row(self, outcome: Outcome) -> dict[str, Any]:
+        found = np.compress(self.task.found([outcome])[0], self.task.classes)
+        return super().outcome_row(outcome) | {"label": ";".join(found)}
 
 
 class MultiLabelCalibrator(Calibrator):
@@ -133,6 +143,10 @@ class MultiLabel(Task):
         return cls(classes, cls.preprocessing_of(entries, dataset, settings), [thresholds])
 
     @classmethod
+    def for_given_answers(cls, classes: Sequence[str], preprocessing: Preprocessing) -> Self:
+        return cls(classes, preprocessing, [Thresholds(values=dict.fromkeys(classes, 0.5))])
+
+    @classmethod
     def classes_of(cls, samples: Sequence[Sample]) -> list[str]:
         if not (classes := _present(samples)):
             raise InputError("No label applies to any sample of the sources: add some to which one does.")
@@ -147,12 +161,23 @@ class MultiLabel(Task):
     def thresholds(self) -> Thresholds:
         return next(step for step in self.steps if isinstance(step, Thresholds))
 
+    def steps_at(self, threshold: float | None, positive: str | None) -> list[Step]:
+        if positive:
+            raise InputError("train.positive is for two classes: leave it out for several labels.")
+        if threshold is None:
+            return self.steps
+        return with_step(self.steps, Thresholds(values=dict.fromkeys(self.classes, checked(threshold))))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {fold(name): place for place, name in enumerate(self.classes)}
+
     def _truth(self, sample: Sample) -> np.ndarray:
         assert sample.labels
-        present, absent = sample.labels.present, sample.labels.absent
-        known = dict.fromkeys(map(fold, self.classes if absent is None else absent), 0)
-        known |= dict.fromkeys(map(fold, present), 1)
-        return np.array([known.get(fold(name), np.nan) for name in self.classes], np.float32)
+        truth = np.full(len(self.classes), 0 if sample.labels.absent is None else np.nan, np.float32)
+        for value, names in enumerate([sample.labels.absent or (), sample.labels.present]):
+            truth[[self._places[key] for key in map(fold, names) if key in self._places]] = value
+        return truth
 
     def target(self, entry: CachedSample, window: Window | None) -> np.ndarray:
         return self._truth(entry.sample)
@@ -174,14 +199,30 @@ class MultiLabel(Task):
     def references(self, outcomes: Sequence[Outcome]) -> np.ndarray:
         return np.array([self._truth(each.sample) for each in outcomes])
 
+    def found(self, outcomes: Sequence[Outcome]) -> np.ndarray:
+        """(N, labels)."""
+        thresholds = np.array(list(self.thresholds.values.values()))
+        return np.array([each.result >= thresholds if each.said is None else each.said for each in outcomes])
+
+    def detections(self, outcomes: Sequence[Outcome]) -> list[Detection]:
+        (results, references, patients), found = self.arrays(outcomes), self.found(outcomes).T
+        parts = zip(self.thresholds.values.items(), found, known_parts(results, references), strict=True)
+        return [
+            Detection(name, at if outcomes[0].said is None else None, said, own[rows], true, patients[rows])
+            for (name, at), own, (rows, said, true) in parts
+        ]
+
+    def are_right(self, outcomes: Sequence[Outcome]) -> np.ndarray:
+        references = self.references(outcomes)
+        return ((self.found(outcomes) == references) | np.isnan(references)).all(1)
+
     def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
-        summary, parts = super().summarize(outcomes), known_parts(*self.arrays(outcomes)[:2])
-        for (name, threshold), (_, said, true) in zip(self.thresholds.values.items(), parts, strict=True):
-            defined = true.any() and not true.all()
-            summary[f"auc/{name}"] = (float(area_under_roc(said, true)), len(true)) if defined else (np.nan, 0)
-            for share, among in (("sensitivity", true), ("specificity", ~true)):
-                right = ((said >= threshold) == true)[among]
-                summary[f"{share}/{name}"] = (float(right.mean()), len(true)) if len(right) else (np.nan, 0)
+        summary = super().summarize(outcomes)
+        for each in self.detections(outcomes):
+            area = METRICS["auc"].score(each.probabilities[:, None], each.true[:, None]) if each.is_defined else np.nan
+            shares = {name: METRICS[name].score(each.found, each.true) for name in ("sensitivity", "specificity")}
+            for name, value in {"auc": area, **shares}.items():
+                summary[f"{name}/{each.name}"] = value, 0 if np.isnan(value) else len(each.true)
         return summary
 
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:

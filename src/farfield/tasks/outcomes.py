@@ -33,6 +33,7 @@ class Outcome:
     result: Any
     reference: Any = None
     details: dict[str, float] = field(default_factory=dict)  # further scores of this sample
+    said: Any = None  # another tool's own decision, where no threshold of ours makes it
 
     @classmethod
     def of(cls, entry: CachedSample, answer: Answer, **findings: Any) -> Self:
@@ -50,6 +51,11 @@ class Score(Stored):
 def by_domain(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
     domains = natural_order(outcome.sample.domain for outcome in outcomes)
     return {domain: [outcome for outcome in outcomes if outcome.sample.domain == domain] for domain in domains}
+
+
+def have_probabilities(outcomes: Sequence[Outcome]) -> bool:
+    """False for another tool's bare labels."""
+    return any(each.said is None or not np.array_equal(each.result, each.result.round()) for each in outcomes)
 
 
 def feature_norms(outcomes: Sequence[Outcome]) -> dict[str, float]:

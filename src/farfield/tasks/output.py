@@ -16,7 +16,8 @@ from farfield.data.decoder import Decoded
 from farfield.display.previews import previews
 from farfield.geometry.bags import Bags
 from farfield.geometry.base import Image
-from farfield.metrics.metric import percent
+from farfield.metrics.metric import METRICS, percent
+from farfield.metrics.regression import figure
 from farfield.models.predictor import Predictor
 from farfield.storage.files import write_csv
 from farfield.storage.outputs import Guard
@@ -28,7 +29,18 @@ if TYPE_CHECKING:
     from farfield.tasks.base import Task
 
 Predictions = Iterable[tuple[Sample, Any]]
-OWN_COLUMNS = ("path", "label", "confidence", "unfamiliar", "review", "flagged", "slices", "domain", "reference")
+OWN_COLUMNS = (
+    "path",
+    "label",
+    "confidence",
+    "unfamiliar",
+    "review",
+    "flagged",
+    "slices",
+    "domain",
+    "reference",
+    "patient",
+)
 SHOWN_SCANS = 4
 
 
@@ -102,6 +114,10 @@ class Output(ABC):
         """What `answer` and `prediction` do, in words, for those who deploy without Farfield."""
         return []
 
+    def metadata(self) -> dict[str, str]:
+        """The same for their programs, by name."""
+        return {}
+
     def in_format(self, name: str) -> Self:
         """The same output, whose `claim` writes a labelling tool's files."""
         raise InputError(f"--format {name} is for masks, and this model does {self.task.name}: leave it out.")
@@ -124,6 +140,16 @@ class Output(ABC):
 
     def write_outcomes(self, path: Path, outcomes: Sequence[Outcome]) -> None:
         write_rows(path, map(self.outcome_row, outcomes))
+
+    def answer_and_reference(self, outcome: Outcome) -> tuple[str, str]:
+        """Return both in a few words. An answer that has no words, such as a mask, is given by its score."""
+        row, metric = self.outcome_row(outcome), METRICS[self.task.metrics[0]]
+        said, reference = row.get(self.task.label_column), row.get("reference", "")
+        if said is None:
+            return f"{metric.title} {metric.text(self.task.score([outcome], metric.name))}", ""
+        return (
+            (said or "none", reference or "none") if isinstance(said, str) else (figure(said), figure(float(reference)))
+        )
 
     def illustrate(  # noqa: B027 (optional)
         self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]

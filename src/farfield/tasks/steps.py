@@ -48,6 +48,7 @@ class Thresholds(AnyStep):
     values: dict[str, float]
     sensitivity: float | None = None  # that each is to reach; if None, its sum with the specificity is the greatest
     unbacked: list[str] = []  # the labels whose samples were too few to show that it does
+    decides: bool = False  # between two classes; if not, the answer stays the likelier class and is only flagged
 
 
 class Margin(AnyStep):

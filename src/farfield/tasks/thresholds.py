@@ -1,11 +1,47 @@
 """From which probability on a label counts as found. Arrays are (N, labels), with NaN for what is unknown."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from farfield.core.errors import abridge
+from farfield.core.errors import InputError, abridge
+from farfield.metrics.detection import SHARES
 from farfield.metrics.intervals import score_interval
+from farfield.metrics.metric import METRICS, Estimate
 from farfield.metrics.multilabel import known_parts
 from farfield.tasks.steps import Thresholds
+
+
+@dataclass(frozen=True)
+class Detection:
+    """How one label, or the positive one of two classes, was found among the samples for which it is known."""
+
+    name: str
+    threshold: float | None  # None where another tool decided
+    probabilities: np.ndarray
+    found: np.ndarray
+    true: np.ndarray
+    patients: np.ndarray
+
+    @property
+    def is_defined(self) -> bool:
+        return bool(self.true.any() and not self.true.all())
+
+    def area(self) -> Estimate:
+        """Under the ROC curve."""
+        return METRICS["auc"].estimate(self.probabilities[:, None], self.true[:, None], self.patients)
+
+    def share(self, metric: str) -> Estimate:
+        return METRICS[metric].estimate(self.found, self.true, self.patients)
+
+    def shares(self) -> dict[str, Estimate]:
+        return {metric: self.share(metric) for metric in SHARES}
+
+
+def checked(threshold: float) -> float:
+    if not 0 < threshold < 1:
+        raise InputError(f"--threshold {threshold:g} is no probability: give a number between 0 and 1, such as 0.3.")
+    return threshold
 
 
 def fit_thresholds(before: Thresholds, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> Thresholds:

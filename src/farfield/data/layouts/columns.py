@@ -19,6 +19,7 @@ SURELY_PATIENTS = re.compile(rf"(patient|subject|participant){ID}?")
 READER = re.compile(rf"(reader|rater|rad|radiologist|pathologist|annotator|observer|grader|labell?er){ID}?")
 # What the labelling page notes beside each label in to-label.csv.
 DIGEST, AT_RANDOM, LABELLER, TIME = NOTED = ("file_digest", "drawn_at_random", "labeller", "labelled_at")
+NOT_USED = "are not used"  # in the notice on columns that play no part
 ASKED = "asked"  # in their place, release 0.3 noted the turn at which a row was labelled or skipped
 
 
@@ -100,5 +101,5 @@ def assign_columns(file: Path, header: list[str], settings: DataSettings, defaul
     reader = next((name for name in names if READER.fullmatch(squeeze(name)) and name not in used), "")
     if unused := [name for name in names if name not in (*used, reader, *NOTED, ASKED)]:
         hint = "" if "group" in roles else " If one names the patient, --set data.group=COLUMN."
-        notices.append(f"{file}: the columns {abridge(unused, 12)} are not used.{hint}")
+        notices.append(f"{file}: the columns {abridge(unused, 12)} {NOT_USED}.{hint}")
     return Columns(images, roles, notices, flags, reader, unused)

@@ -102,6 +102,7 @@ def _dataset(table: Table, columns: Columns, settings: DataSettings, labelled: b
         except InputError as error:
             dataset.problems.append(f"{file}, {place}: {error}")
             continue
+        dataset.cells.setdefault(sample.name, row)
         if sample.mask or not columns.has_answers:
             dataset.samples.append(sample)
         elif sample.is_labelled:

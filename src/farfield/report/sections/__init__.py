@@ -8,7 +8,7 @@ from typing import Any
 from farfield.display.html import render
 from farfield.report.sections import classes, curves, masks, numbers
 from farfield.tasks import Classification, MultiLabel, Regression, Segmentation, Task
-from farfield.tasks.outcomes import Outcome
+from farfield.tasks.outcomes import Outcome, have_probabilities
 
 Examples = Mapping[str, bytes]  # from `task.output.examples`
 
@@ -21,15 +21,16 @@ def task_sections(task: Task, outcomes: Sequence[Outcome], examples: Examples) -
 
 @task_sections.register
 def _of_classes(task: Classification, outcomes: Sequence[Outcome], examples: Examples) -> list[Any]:
-    results, references, patients = task.arrays(outcomes)
-    found = curves.sections(*task.of_positive(results, references), patients) if len(task.classes) == 2 else []
-    counted = classes.sections(task.counts(outcomes), task.review, task.thresholds, examples)
+    detections, graded = task.detections(outcomes), have_probabilities(outcomes)
+    found = curves.sections(detections, graded=graded) if detections else []
+    counted = classes.sections(task.counts(outcomes), task.review, task.thresholds, examples, graded=graded)
     return [*found, *counted, *_slices(task, outcomes, examples)]
 
 
 @task_sections.register
 def _of_labels(task: MultiLabel, outcomes: Sequence[Outcome], examples: Examples) -> list[Any]:
-    return [*curves.sections(task.thresholds.values, *task.arrays(outcomes)), *_slices(task, outcomes, examples)]
+    found = curves.sections(task.detections(outcomes), graded=have_probabilities(outcomes))
+    return [*found, *_slices(task, outcomes, examples)]
 
 
 @task_sections.register

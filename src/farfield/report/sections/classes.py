@@ -22,7 +22,12 @@ CLOSE = 0.05  # confidence and accuracy that differ by less are said to agree
 
 
 def sections(
-    counts: Counts, review: Review | None, thresholds: Thresholds | None, thumbnails: Mapping[str, bytes]
+    counts: Counts,
+    review: Review | None,
+    thresholds: Thresholds | None,
+    thumbnails: Mapping[str, bytes],
+    *,
+    graded: bool,
 ) -> list[str]:
     many_classes = len(counts.names) > MOST_NAMED_CLASSES
     mistakes = [place for place in counts.surest_mistakes(len(counts.true)) if counts.samples[place].name in thumbnails]
@@ -31,7 +36,8 @@ def sections(
         counts=counts,
         classes=counts.by_class(),
         means=_means(counts),
-        flagged=_flagged(thresholds) if thresholds else None,
+        flagged=_flagged(thresholds) if thresholds and not thresholds.decides else None,
+        graded=graded,
         matrix_plot=panel("", partial(_draw_matrix, counts), (4.6, 4.6)).png if many_classes else None,
         mix_ups=counts.mix_ups(6),
         reliability=_reliability(counts),
@@ -75,7 +81,7 @@ def _reliability(counts: Counts) -> str:
 
 def _review(counts: Counts, review: Review | None) -> str:
     if review is None:
-        return "This model has no threshold, so it marks no picture for review. The curve shows what one would gain."
+        return "This model has no threshold for review, so it marks no picture. The curve shows what one would gain."
     threshold, goal = review.below, f"{100 * review.accuracy:g}%"
     if threshold > 1:
         return f"Every picture is marked for review: no level of confidence gave a dependable {goal} of right answers."

@@ -1,16 +1,16 @@
 """A classifier's temperature, its threshold for review, and its threshold for a wanted sensitivity."""
 
+import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farfield.core.errors import abridge
-from farfield.core.names import fold
 from farfield.metrics.metric import METRICS, Estimate
 from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.classification.confidence import fit_review, fit_temperature, tempered
-from farfield.tasks.outcomes import Outcome
+from farfield.tasks.outcomes import Outcome, have_probabilities
 from farfield.tasks.source_statistics import SourceStatistics
 from farfield.tasks.steps import Review, Step, Temperature, with_step
 from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
@@ -35,26 +35,28 @@ class ClassCalibrator(Calibrator):
         taught = results[0, range(len(counts.true)), counts.true] > 0  # no temperature helps a class that a fold lacked
         temperature = fit_temperature(results[:, taught], counts.true[taught]) if taught.any() else 1
         arrays = tempered(results, temperature), counts.true, counts.patients
-        return [Temperature(value=temperature), *self.cutoffs(*arrays)], fit_review(*arrays, accuracy)
+        fitted = copy.copy(self.task)
+        fitted.steps = with_step(self.cutoffs(*arrays), Temperature(value=temperature))
+        return fitted.steps, fit_review(*arrays, accuracy, fitted.decide(arrays[0]))
 
     def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
-        if not self.task.thresholds:
+        thresholds, at = self.task.thresholds, [self.task.positive]
+        if not (thresholds and thresholds.sensitivity):
             return self.task.steps
         return with_step(
-            self.task.steps,
-            fit_thresholds(self.task.thresholds, *self.task.of_positive(results, references)[1:], patients),
+            self.task.steps, fit_thresholds(thresholds, results[:, at], references[:, None] == at, patients)
         )
 
     def ranking(self, outcomes: Sequence[Outcome]) -> Estimate | None:
         return self.task.estimate(outcomes, "auroc") if len(set(self.task.references(outcomes))) > 1 else None
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
-        remarks = [*self._on_missed_classes(outcomes), *on_sensitivity(self.task.thresholds)]
-        if len(self.task.classes) > 2 or len({fold(str(each.sample.label)) for each in outcomes}) < 2:
-            return remarks
-        results, references, patients = self.task.arrays(outcomes)
-        auc = METRICS["auc"].estimate(*self.task.of_positive(results, references)[1:], patients)
-        return [f"Its AUC is {auc}.", *remarks]
+        areas = [
+            f"Its AUC is {each.area()}."
+            for each in self.task.detections(outcomes)
+            if each.is_defined and have_probabilities(outcomes)
+        ]
+        return [*areas, *self._on_missed_classes(outcomes), *on_sensitivity(self.task.thresholds)]
 
     def _on_missed_classes(self, outcomes: Sequence[Outcome]) -> list[str]:
         """Name the classes of which most samples get another answer, which one score can hide."""
@@ -64,10 +66,10 @@ class ClassCalibrator(Calibrator):
             for each in scores
             if each.known and each.count >= LEAST_OF_A_CLASS and each.sensitivity[0] < 0.5
         ]
-        whose = "Its likeliest class" if self.task.thresholds else "It"
+        whose = "Its likeliest class" if self.task.thresholds and not self.task.thresholds.decides else "It"
         return [f"{whose} misses most samples of {abridge(missed, 3)}."] if missed else []
 
     def source_statistics(self, outcomes: Sequence[Outcome]) -> SourceStatistics:
-        return SourceStatistics.of(
-            np.stack([each.result for each in outcomes]), self.task.estimate(outcomes, "accuracy")
-        )
+        """They describe the likeliest classes, whatever the threshold."""
+        arrays = self.task.arrays(outcomes)
+        return SourceStatistics.of(arrays[0], METRICS["accuracy"].estimate(*arrays))

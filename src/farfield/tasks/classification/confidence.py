@@ -31,9 +31,19 @@ def fit_temperature(probabilities: np.ndarray, references: np.ndarray) -> float:
     return round(float(np.exp(optimize.minimize_scalar(loss, bounds=np.log(TEMPERATURES), method="bounded").x)), 4)
 
 
-def fit_review(probabilities: np.ndarray, references: np.ndarray, patients: np.ndarray, accuracy: float) -> Review:
-    """The lowest confidence from which on the whole 95% interval of the share of right answers reaches `accuracy`."""
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == references
+def fit_review(
+    probabilities: np.ndarray,
+    references: np.ndarray,
+    patients: np.ndarray,
+    accuracy: float,
+    said: np.ndarray | None = None,
+) -> Review:
+    """The lowest confidence from which on the whole 95% interval of the share of right answers reaches `accuracy`.
+
+    The answers are the likeliest classes, unless they are `said`.
+    """
+    said = probabilities.argmax(1) if said is None else said
+    confidence, right = probabilities[np.arange(len(said)), said], said == references
     for below in np.quantile(confidence, np.arange(THRESHOLDS) / THRESHOLDS, method="lower"):
         kept = confidence >= below
         if score_interval(right[kept], None, patients[kept])[1] >= accuracy:

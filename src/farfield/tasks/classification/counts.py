@@ -23,11 +23,11 @@ class ClassScore:
 class Counts:
     """Each array has one entry a picture. `names` has the model's classes, and then those that it lacks."""
 
-    def __init__(self, names: list[str], outcomes: Sequence[Outcome], references: np.ndarray) -> None:
+    def __init__(self, names: list[str], outcomes: Sequence[Outcome], references: np.ndarray, said: np.ndarray) -> None:
         probabilities = np.stack([each.result for each in outcomes])
         self.names, self.known, self.true = names, probabilities.shape[1], references
         self.samples, self.patients = [each.sample for each in outcomes], np.array([each.patient for each in outcomes])
-        self.said, self.confidence = probabilities.argmax(1), probabilities.max(1)
+        self.said, self.confidence = said, probabilities[np.arange(len(said)), said]
         self.correct = self.true == self.said
         self.confusion = np.zeros((len(names), len(names)), int)
         np.add.at(self.confusion, (self.true, self.said), 1)

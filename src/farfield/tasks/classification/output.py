@@ -30,11 +30,11 @@ class Prediction:
 
     Attributes:
         path: the file, or a name such as "image 1" for a picture in memory.
-        label: the most probable class, and `confidence` its probability.
+        label: the most probable class, unless a threshold decides, and `confidence` its probability.
         probabilities: of each class, by name.
         unfamiliar: the picture's style lies far from the sources'. None if the model cannot tell.
         review: a person should look at it. None for a model that neither `auto` nor `adapt` made.
-        flagged: the positive one of two classes reaches its threshold. None without `train.sensitivity`.
+        flagged: the positive one of two classes reaches its threshold. None without a threshold.
         slices: of a scan, the three that mattered most, counted from 1.
 
     Example:
@@ -60,7 +60,7 @@ class ClassOutput(Output):
         self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
     ) -> Prediction:
         by_class = dict(zip(self.task.classes, answer.values.tolist(), strict=True))
-        label = self.task.classes[answer.values.argmax()]
+        label = self.task.classes[self.task.decide(answer.values)]
         doubtful = by_class[label] < self.task.review.below if self.task.review else None
         flagged = self._is_flagged(answer)
         return Prediction(sample.name, label, by_class[label], by_class, unfamiliar, doubtful, flagged, answer.slices)
@@ -96,9 +96,9 @@ class ClassOutput(Output):
         sentences = []
         if thresholds and positive:
             sentences.append(how_thresholds_were_set(thresholds, positive))
-            if prediction.flagged != (prediction.label == positive):
+            if prediction.flagged != (ranked[0][0] == positive):
                 state = "flagged" if prediction.flagged else "not flagged"
-                sentences.append(f"That is why it is {state}, although {prediction.label} is likelier.")
+                sentences.append(f"That is why it is {state}, although {ranked[0][0]} is likelier.")
         if review and review.below <= 1 and prediction.review:
             sentences.append(f"It needs review, as the model is less than {percent(review.below)} sure.")
         if not positive:
@@ -124,7 +124,7 @@ class ClassOutput(Output):
 
     def directions(self, answer: Answer) -> dict[str, np.ndarray]:
         """The answer is held against the other classes, each by how likely it is. A flag is the answer."""
-        place = int(answer.values.argmax())
+        place = int(self.task.decide(answer.values))
         if self._is_flagged(answer):
             place = self.task.classes.index(str(self._positive))
         is_it = np.arange(len(answer.values)) == place
@@ -135,7 +135,21 @@ class ClassOutput(Output):
         return LabelForm("one", self.task.classes)
 
     def steps_after(self) -> list[str]:
-        return ["Take the likeliest of the classes."]
+        if not (self.task.thresholds and self.task.thresholds.decides):
+            return ["Take the likeliest of the classes."]
+        positive, other = self.task.classes[self.task.positive], self.task.classes[1 - self.task.positive]
+        return [f"Answer {positive} if its probability is at least {self.task.threshold}, and else {other}."]
+
+    def metadata(self) -> dict[str, str]:
+        decides = self.task.thresholds and self.task.thresholds.decides
+        return {"positive": str(self._positive), "threshold": str(self.task.threshold)} if decides else {}
+
+    def outcome_row(self, outcome: Outcome) -> dict[str, Any]:
+        row = super().outcome_row(outcome)
+        if outcome.said is not None:
+            row |= {"label": self.task.classes[outcome.said], "confidence": round(outcome.result[outcome.said], 7)}
+            row.pop("flagged", None)
+        return row
 
     def illustrate(
         self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]

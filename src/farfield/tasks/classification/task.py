@@ -15,13 +15,16 @@ from farfield.core.settings import Settings, TrainSettings
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset, Sample
 from farfield.geometry.base import Window
+from farfield.metrics.detection import SHARES
+from farfield.metrics.metric import METRICS
 from farfield.models.predictor import PredictorOutput
 from farfield.tasks.base import Task
 from farfield.tasks.classification.calibrator import ClassCalibrator
 from farfield.tasks.classification.counts import Counts
 from farfield.tasks.classification.output import ClassOutput
-from farfield.tasks.outcomes import Outcome
-from farfield.tasks.steps import Thresholds
+from farfield.tasks.outcomes import Outcome, have_probabilities
+from farfield.tasks.steps import Step, Thresholds, with_step
+from farfield.tasks.thresholds import Detection, checked
 
 VERY_UNEVEN = 4  # the largest class over the smallest
 NEGATIVE = re.compile(r"0|-1?|false|none|neg(ative)?|normal|benign|healthy|absent|control|good|ok|no[nt]?([ _-].*)?")
@@ -53,30 +56,60 @@ class Classification(Task):
             settings.train.sensitivity,
             settings.train.positive,
         )
-        if aim is None:
-            return task
-        if len(task.classes) > 2:
-            raise InputError(f"train.sensitivity is for two classes, and there are {len(task.classes)}: leave it out.")
-        if not (positive := match_name("class", asked, task.classes) if asked else _positive(task.classes)):
-            raise InputError(f"Either of {abridge(task.classes)} could be the one to find: --set train.positive=CLASS.")
-        task.steps = [Thresholds(values={positive: 0.5}, sensitivity=aim)]
+        if aim is not None or (asked and len(task.classes) == 2):
+            positive = task._class_to_find(asked, "train.sensitivity")
+            task.steps = [Thresholds(values={positive: 0.5}, sensitivity=aim, decides=True)]
         return task
+
+    def _class_to_find(self, asked: str | None, purpose: str) -> str:
+        if len(self.classes) > 2:
+            raise InputError(f"{purpose} is for two classes, and there are {len(self.classes)}: leave it out.")
+        if not (positive := match_name("class", asked, self.classes) if asked else self.named_positive):
+            raise InputError(
+                f"Either of {abridge(self.classes)} could be the one to find: name it with --set train.positive=CLASS "
+                "when you train or evaluate."
+            )
+        return positive
+
+    def steps_at(self, threshold: float | None, positive: str | None) -> list[Step]:
+        if threshold is None and not positive:
+            return self.steps
+        name = self._class_to_find(positive, "train.positive" if threshold is None else "--threshold")
+        if threshold is None and self.thresholds and name in self.thresholds.values:
+            return self.steps
+        value = 1 - self.threshold if threshold is None else checked(threshold)
+        return with_step(self.steps, Thresholds(values={name: value}, decides=True))
 
     @property
     def data_settings(self) -> dict[str, Any]:
         return super().data_settings | {"data.classes": self.classes, "data.multilabel": False}
 
     @property
-    def thresholds(self) -> Thresholds | None:
-        return next((step for step in self.steps if isinstance(step, Thresholds)), None)
+    def named_positive(self) -> str | None:
+        """The class to find, if its threshold or the two classes' names tell."""
+        return next(iter(self.thresholds.values)) if self.thresholds else _positive(self.classes)
 
-    def of_positive(
-        self, results: np.ndarray, references: np.ndarray
-    ) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
-        """Two classes as one label: its threshold, and its column of the results and of the references."""
-        values = self.thresholds.values if self.thresholds else {_positive(self.classes) or self.classes[1]: 0.5}
-        places = [self.classes.index(name) for name in values]
-        return values, results[:, places], references[:, None] == places
+    @property
+    def positive(self) -> int:
+        """The place of the class to find. Where nothing tells, it is the second."""
+        return self.classes.index(self.named_positive or self.classes[1])
+
+    @property
+    def threshold(self) -> float:
+        return self.thresholds.values[self.classes[self.positive]] if self.thresholds else 0.5
+
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return the place of the answer for (..., classes): the likeliest class, unless a threshold decides."""
+        if self.thresholds and self.thresholds.decides and len(self.classes) == 2:
+            return np.where(self._reach_threshold(probabilities), self.positive, 1 - self.positive)
+        return probabilities.argmax(-1)
+
+    def _reach_threshold(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities[..., self.positive].astype(float) >= self.threshold
+
+    def said(self, outcomes: Sequence[Outcome]) -> np.ndarray:
+        decided = self.decide(np.array([each.result for each in outcomes]))
+        return np.array([own if each.said is None else each.said for own, each in zip(decided, outcomes, strict=True)])
 
     @classmethod
     def classes_of(cls, samples: Sequence[Sample]) -> list[str]:
@@ -122,8 +155,42 @@ class Classification(Task):
         indices = {fold(name): index for index, name in enumerate(self.names(each.sample for each in outcomes))}
         return np.array([indices[fold(str(each.sample.label))] for each in outcomes])
 
+    def scored(self, outcomes: Sequence[Outcome], metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if metric in SHARES:
+            (detection,) = self.detections(outcomes)
+            return detection.found, detection.true, detection.patients
+        results, references, patients = self.arrays(outcomes)
+        answers = results if METRICS[metric].ranks else self.said(outcomes)[:, None] == np.arange(len(self.classes))
+        return answers, references, patients
+
+    def decided(self, results: np.ndarray, metric: str) -> np.ndarray:
+        return results if METRICS[metric].ranks else self.decide(results)[:, None] == np.arange(len(self.classes))
+
+    def detections(self, outcomes: Sequence[Outcome]) -> list[Detection]:
+        if len(self.classes) > 2 or not outcomes:
+            return []
+        (results, references, patients), at = self.arrays(outcomes), self.positive
+        only_flags = self.thresholds and not self.thresholds.decides
+        found = self._reach_threshold(results) if only_flags else self.said(outcomes) == at
+        threshold = self.threshold if outcomes[0].said is None else None
+        return [Detection(self.classes[at], threshold, results[:, at], found, references == at, patients)]
+
+    def leading_metrics(self, metric: str) -> list[str]:
+        return [metric, *(SHARES[:2] if len(self.classes) == 2 else ())]
+
+    def are_right(self, outcomes: Sequence[Outcome]) -> np.ndarray:
+        return self.said(outcomes) == self.references(outcomes)
+
+    def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
+        summary = super().summarize(outcomes)
+        for detection in self.detections(outcomes) if self.thresholds else ():
+            summary |= {name: (each.value, len(outcomes) if each.n else 0) for name, each in detection.shares().items()}
+        return summary if have_probabilities(outcomes) else summary | {"auroc": (np.nan, 0)}
+
     def counts(self, outcomes: Sequence[Outcome]) -> Counts:
-        return Counts(self.names(each.sample for each in outcomes), outcomes, self.references(outcomes))
+        return Counts(
+            self.names(each.sample for each in outcomes), outcomes, self.references(outcomes), self.said(outcomes)
+        )
 
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
         unknown = self.names(entry.sample for entry in entries)[len(self.classes) :]

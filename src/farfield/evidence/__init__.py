@@ -1,0 +1,1 @@
+"""What a reviewer asks of a model, as functions of its answers on labelled samples."""

@@ -1,0 +1,157 @@
+"""What `evaluate` returned, as sentences and tables. The terminal and the page show the same ones."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from farfield.core.errors import abridge
+from farfield.data.dataset import ONLY_DOMAIN
+from farfield.display.tables import Table
+from farfield.evidence.comparison import Difference
+from farfield.metrics.detection import SHARES
+from farfield.metrics.metric import METRICS, Estimate
+
+Scores = Mapping[str, Any]
+POOLED = "all samples pooled"
+
+
+def capital(title: str) -> str:
+    return title[0].upper() + title[1:]
+
+
+def _parts(scores: Scores) -> list[tuple[str, Scores]]:
+    sites = [("all samples" if site == ONLY_DOMAIN else site, each) for site, each in scores["domains"].items()]
+    return [*sites, (POOLED, scores)] if len(sites) > 1 else sites
+
+
+def main_tables(scores: Scores) -> list[Table]:
+    return [*_operating_table(scores), *_patient_table(scores), *_comparison_tables(scores)]
+
+
+def _operating_table(scores: Scores) -> list[Table]:
+    """A row for each site, or where there are several things to find, for each of them."""
+    if not (point := scores.get("operating_point")):
+        return []
+    (name, only), several = next(iter(point.items())), len(point) > 1
+    rows = point.items() if several else [(site, each["operating_point"][name]) for site, each in _parts(scores)]
+    header = ["Label" if several else "Site", "Sensitivity", "Specificity", "PPV", "NPV"]
+    cells = [[row, *(Estimate(**each[share]).brief for share in SHARES)] for row, each in rows]
+    if only["promised"]:
+        header.append(f"Aim of {100 * only['promised']:g}%")
+        cells = [[*row, each["promise"]] for row, (_, each) in zip(cells, rows, strict=True)]
+    at = "by its own decisions" if only["threshold"] is None else f"at a threshold of {only['threshold']:.3g}"
+    title = "How often is each label's answer right?" if several else f"How well is {name} found {at}?"
+    note = (
+        "Sensitivity is the share of true cases that are found, and specificity the share of the others that are "
+        "passed over. PPV is the share of positive answers that are right, and NPV that of negative answers. "
+        "These two predictive values hold only where cases are as common as here."
+    )
+    promise = "The aim is held or broken where the whole interval says so, and otherwise reached or missed."
+    return [Table("operating", title, header, cells, [note, *([promise] if only["promised"] else [])])]
+
+
+def _patient_table(scores: Scores) -> list[Table]:
+    if not (found := scores.get("by_patient")):
+        return []
+    estimates = [Estimate(**each) for each in found["scores"].values()]
+    note = (
+        "Each patient has one true answer, and gets the mean of their samples' probabilities or numbers."
+        if found["averaged"]
+        else "Each patient has one vote, which their samples share, so one with many samples counts no more."
+    )
+    rows = [[capital(each.title), f"{each.patients:,}", each.brief] for each in estimates]
+    return [Table("patients", "How good is it by patient?", ["Score", "Patients", "Value"], rows, [note])]
+
+
+def group_table(scores: Scores) -> list[Table]:
+    rows: dict[tuple[str, str], list[str]] = {}
+    if not (groups := scores.get("groups")):
+        return []
+    for each in groups:
+        text = Estimate(**{name: each[name] for name in Estimate.model_fields}).brief
+        row = rows.setdefault(
+            (each["by"], each["group"]), [each["by"], each["group"], f"{each['n']:,}", f"{each['patients']:,}"]
+        )
+        row.append(f"{each['gap']}: {text}" if each["gap"] else text)
+    titles = [capital(METRICS[name].title) for name in dict.fromkeys(each["metric"] for each in groups)]
+    note = (
+        "A group is marked as better or worse than the other samples only if the gap survives the number of "
+        "comparisons in this table. That does not tell its cause: groups may also differ in their sites or cases."
+    )
+    header = ["Column", "Group", "Samples", "Patients", *titles]
+    return [Table("groups", "How good is it in each group?", header, list(rows.values()), [note], text_columns=2)]
+
+
+def gaps_in_words(groups: Sequence[Scores]) -> list[str]:
+    """A column of two groups has one gap, which is told from the side of the worse one."""
+    worse = {each["by"] for each in groups if each["gap"] == "worse"}
+    gaps = [
+        f"its {METRICS[each['metric']].title} is {each['gap']} where {each['by']} is {each['group']}"
+        for each in groups
+        if each["gap"] == "worse" or (each["gap"] and each["by"] not in worse)
+    ]
+    if gaps:
+        return [f"The groups differ by more than chance: {abridge(gaps, 4)}."]
+    return ["No gap between the groups is shown, which does not prove that there is none."] if groups else []
+
+
+def _gain(difference: Difference) -> str:
+    if math.isnan(difference.value):
+        return "–"
+    metric, numbers = METRICS[difference.metric], (difference.value, difference.low, difference.high)
+    in_points = metric.in_percent and metric.perfect == 1
+    value, low, high = (
+        metric.points(each, "+") if in_points else format(each, "+.3f" if metric.perfect else "+.3g")
+        for each in numbers
+    )
+    value += " points" * in_points
+    return value if math.isnan(difference.low) else f"{value} ({low} to {high})"
+
+
+def difference_in_words(difference: Difference, other: str) -> str:
+    metric = METRICS[difference.metric]
+    verdict = (
+        f"It is {difference.shown} than {other}" if difference.shown else f"It is not shown to differ from {other}"
+    )
+    both = f"{metric.text(difference.ours)} against {metric.text(difference.theirs)}"
+    samples = f"on the same {difference.n:,} samples"
+    return f"{verdict}: {samples} its {metric.title} is {both}, a difference of {_gain(difference)}."
+
+
+def _comparison_tables(scores: Scores) -> list[Table]:
+    if "difference" not in scores:
+        return []
+    sites = [(site, each["difference"]) for site, each in _parts(scores) if "difference" in each]
+    found = [(site, Difference(**each)) for site, each in sites]
+    found += [(sites[-1][0], Difference(**each)) for each in list(scores["differences"].values())[1:]]
+    rows = [
+        [
+            site,
+            METRICS[e.metric].title,
+            f"{e.n:,}",
+            *map(METRICS[e.metric].text, (e.ours, e.theirs)),
+            _gain(e),
+            e.shown or "not shown",
+        ]
+        for site, e in found
+    ]
+    note = (
+        "Both answered for the same samples. The difference is this one's score less the other's, with its 95% "
+        "interval over patients. Each row stands alone, so among many rows one may differ by chance."
+    )
+    header = ["Site", "Score", "Samples", "This", "Other", "Difference", "This is"]
+    tables = [Table("differences", f"Is it better than {scores['against']}?", header, rows, [note], text_columns=2)]
+    if worst := scores["disagreements"]:
+        columns = {"path": "Sample", "reference": "Reference", "answer": "This", "other": "Other"}
+        keys = [key for key in columns if worst[0][key]]
+        cells = [[each[key] for key in keys] for each in worst]
+        tables.append(
+            Table(
+                "disagreements",
+                "Where do the two disagree most?",
+                [columns[key] for key in keys],
+                cells,
+                text_columns=4,
+            )
+        )
+    return tables
