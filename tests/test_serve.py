@@ -6,6 +6,7 @@ import gzip
 import itertools
 import os
 import re
+import select
 import shutil
 import signal
 import socket
@@ -292,6 +293,14 @@ def test_work_past_the_queue_gets_a_503_at_once(model, pictures, monkeypatch):
 def test_a_stalled_upload_gives_up_its_place(client, monkeypatch):
     monkeypatch.setattr(gate, "SILENT_SECONDS", 0.05)
     with sending(client.base_url.port, b"", 9) as connection:
+        assert connection.recv(99).startswith(b"HTTP/1.1 408")
+
+
+def test_a_dripping_upload_gives_up_its_place(client, monkeypatch):
+    monkeypatch.setattr(gate, "SILENT_SECONDS", 0.2)
+    with sending(client.base_url.port, PART, len(PART) + 500) as connection:
+        while not select.select([connection], [], [], 0.01)[0]:
+            connection.sendall(b".")
         assert connection.recv(99).startswith(b"HTTP/1.1 408")
 
 
