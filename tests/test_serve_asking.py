@@ -76,7 +76,7 @@ def test_a_flag_leads_and_its_threshold_is_explained(page, model, pictures):
     assert float(re.search(r"dog (.*)%", words[0])[1]) == pytest.approx(100 * cat.probabilities["dog"], abs=0.5)
     page.click(".tile.flagged")
     said = page.inner_text("#details")
-    assert "set to find 90% of the true cases" in said and "flagged, although cat is likelier" in said
+    assert "set to find 90% of the true cases" in said and "flagged, although the class 'cat' is likelier" in said
     assert list(flagging.explain(cat.path)[0].values) == ["dog"]
 
 
@@ -160,7 +160,7 @@ def test_the_large_view_shows_the_heat_map_of_explain(page, model, pictures):
         page.check("#heat")
         for heat_map in model.explain(files):
             ((name, jpeg),) = heat_map.pictures.items()
-            expect(page.locator("#caption")).to_contain_text(f"the evidence for {name}")
+            expect(page.locator("#caption")).to_contain_text(f"what raised '{name}'")
             expected = Image.open(io.BytesIO(jpeg)).resize((32, 32))
             shown = Image.open(io.BytesIO(page.locator("#picture").screenshot())).convert("RGB").resize((32, 32))
             assert np.abs(np.subtract(shown, expected, dtype=int)).mean() < 4

@@ -38,9 +38,9 @@ def jpegs(stack: np.ndarray, places: Iterable[int], mask: np.ndarray | None = No
     return [_jpeg(*as_shown(stack[at], *([] if mask is None else [mask[at]]), window=window)) for at in places]
 
 
-def heat_preview(image: np.ndarray, heat: np.ndarray) -> bytes:
+def heat_preview(image: np.ndarray, heat: np.ndarray, window: tuple[float, float] | None = None) -> bytes:
     """A JPEG of a channels-last slice in grey, so that all colour is heat: none at 0, then purple, red and yellow."""
-    rgb, heat = as_shown(image, heat)
+    rgb, heat = as_shown(image, heat, window=window)
     grey = _enlarged(rgb).convert("L")
     heat = np.asarray(Image.fromarray(heat).resize(grey.size, Image.Resampling.BILINEAR))
     *colour, opacity = (np.interp(heat, HEAT[:, 0], column) for column in HEAT.T[1:])

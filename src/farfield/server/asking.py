@@ -14,6 +14,7 @@ from pydantic import FiniteFloat
 from farfield.adaptation.findings import site_shift
 from farfield.data.dataset import Sample
 from farfield.data.decoder import Decoded
+from farfield.display.pictures import grey_window
 from farfield.display.previews import heat_preview, jpegs
 from farfield.formats.files import mask_suffix, stem
 from farfield.formats.scans import Grid
@@ -87,9 +88,10 @@ def _heat_maps(
 ) -> dict[str, Any]:
     """Each map's name, with a JPEG of every slice."""
     pixels, grid, maps = model.at_own_size(sample, decoded), decoded.grid, []
+    window = grey_window(pixels) if grid else None
     for name, heat in make_heat_map(model.task, model.module, sample.name, decoded, pixels, answer).values.items():
         planes = grid.as_stack(np.atleast_3d(heat)) if grid else heat[None]
-        maps.append((name, [_encoded(heat_preview(*each)) for each in zip(pixels, planes, strict=True)]))
+        maps.append((name, [_encoded(heat_preview(*each, window)) for each in zip(pixels, planes, strict=True)]))
     return {"heat_maps": maps}
 
 

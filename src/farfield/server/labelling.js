@@ -26,7 +26,7 @@ function arrange(parent, children) {
 }
 
 async function call(route, body, options = {}) {
-  const post = {method: "POST", headers: {"Content-Type": "application/json"}, body: JSON.stringify(body), ...options};
+  const post = {method: "POST", headers: {"Content-Type": "application/json", "X-Requested-With": "Farfield"}, body: JSON.stringify(body), ...options};
   const reply = await fetch(route, body && post).catch(() => { throw new Error("The service does not answer."); });
   const content = await reply.json().catch(() => null);
   if (!reply.ok) throw new Error(typeof content?.detail === "string" ? content.detail : `The service failed (${reply.status}).`);

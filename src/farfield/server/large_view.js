@@ -20,7 +20,7 @@ function percent(share) {
 function bar([name, chance, threshold]) {
   const hasThreshold = threshold !== null;
   const value = element("span", { className: "value" }, element("strong", {}, percent(chance)),
-    hasThreshold && element("small", {}, ` threshold ${percent(threshold)}`));
+    hasThreshold && element("small", {}, `threshold ${percent(threshold)}`));
   const track = element("span", { className: "bar" },
     element("span", { className: !hasThreshold || chance >= threshold ? "chance" : "", style: `width: ${100 * chance}%` }),
     hasThreshold && element("span", { className: "threshold", style: `left: ${100 * threshold}%` }));
@@ -79,7 +79,7 @@ function showSlice() {
   const heat = viewed.heatMaps?.[byId("heat-of").selectedIndex];
   Object.assign(byId("picture"), { src: (heat?.slices ?? slices)[at], alt: viewed.item.path });
   byId("caption").textContent = [
-    heat && `Colour shows the evidence for ${heat.name}, and yellow the strongest. It is no outline.`,
+    heat && `Colour shows what raised '${heat.name}', and yellow what raised it most. It is not an outline.`,
     !heat && byId("heat").checked && (viewed.heatTrouble ?? "The heat map is being made."),
     isScan && `Slice ${at + 1} of ${slices.length}. Scroll over it, or use the up and down keys.`,
     isScan && marked.length && `The red marks show the slices ${mask ? "with an outline" : "that mattered most"}.`,

@@ -77,7 +77,7 @@ class MultiLabelOutput(Output):
         thresholds = self.task.thresholds
         bars = [(name, chance, thresholds.values[name]) for name, chance in prediction.probabilities.items()]
         sentences = [how_thresholds_were_set(thresholds, name) for name in prediction.labels if thresholds.sensitivity]
-        return Reading(prediction.labels or ["No label"], sentences=[*self.how_to_read(), *sentences], bars=bars)
+        return Reading(prediction.labels or ["none"], sentences=[*self.how_to_read(), *sentences], bars=bars)
 
     def how_to_read(self) -> list[str]:
         return ["Each label has a threshold of its own, and applies if its probability reaches that."]

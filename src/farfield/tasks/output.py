@@ -101,7 +101,9 @@ class Output(ABC):
 
     def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, np.ndarray | None]:
         """How much of the answer lies in each slice, and the mask to outline."""
-        return np.isin(1 + np.arange(slices), answer.slices).astype(float), None
+        weights = np.zeros(slices)
+        weights[np.array(answer.slices, int) - 1] = np.arange(len(answer.slices), 0, -1)
+        return weights, None
 
     def directions(self, answer: Answer) -> dict[str, np.ndarray]:
         """For each heat map of this answer, its name and the weights of the network's outputs that it explains."""
@@ -176,7 +178,7 @@ def how_thresholds_were_set(thresholds: Thresholds, name: str) -> str:
     if thresholds.sensitivity is None:
         return f"{at}."
     aim = f"{at}, which was set to find {100 * thresholds.sensitivity:g}% of the true cases"
-    return f"{aim}; too few were there to promise that." if name in thresholds.unbacked else f"{aim}."
+    return f"{aim}. There were too few cases to promise that." if name in thresholds.unbacked else f"{aim}."
 
 
 def as_row(first: dict[str, Any], probabilities: Mapping[str, float], **last: Any) -> dict[str, Any]:

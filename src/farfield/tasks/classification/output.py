@@ -98,7 +98,7 @@ class ClassOutput(Output):
             sentences.append(how_thresholds_were_set(thresholds, positive))
             if prediction.flagged != (ranked[0][0] == positive):
                 state = "flagged" if prediction.flagged else "not flagged"
-                sentences.append(f"That is why it is {state}, although {ranked[0][0]} is likelier.")
+                sentences.append(f"That is why it is {state}, although the class '{ranked[0][0]}' is likelier.")
         if review and review.below <= 1 and prediction.review:
             sentences.append(f"It needs review, as the model is less than {percent(review.below)} sure.")
         if not positive:
