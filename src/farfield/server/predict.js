@@ -45,7 +45,7 @@ function add(item, { bundle, place, failure = REFUSED } = {}) {
       element("img", { loading: "lazy", src: shown.slices[shown.first_slice], alt: "" })),
     element("strong", {}, entry.words),
     element("small", {}, item.path),
-    ...(shown ? entry.tags.map(tag => element("span", { className: "tag" }, tag)) : [element("span", { className: "cause" }, item.error)]));
+    ...(shown ? entry.tags.map(tag => element("span", { className: "tag" }, tag)) : [failure === REFUSED && element("span", { className: "cause" }, item.error)]));
   entries.push(entry);
 }
 
@@ -102,7 +102,7 @@ function attention({ item, tags }) {
 }
 
 const ORDERS = {
-  name: () => 0,
+  name: entry => Number(entry.tags.includes(LOST)),
   attention,
   rising: entry => entry.item.for_page?.figure ?? Infinity,
   falling: entry => -(entry.item.for_page?.figure ?? -Infinity),
@@ -137,7 +137,7 @@ function draw() {
   const counts = [[tagged(REFUSED).length, "refused"], [lost.length, "not answered"], [waiting, "waiting"]];
   byId("status").textContent = [`${done} answered`, ...counts.filter(([count]) => count).map(pair => pair.join(" "))].join(", ") + ".";
   Object.assign(byId("progress"), { hidden: !waiting, max: entries.length + waiting || 1, value: entries.length });
-  Object.assign(byId("download"), { hidden: !done, textContent: done > 1 ? `Download all ${done} answers` : "Download the answer" });
+  Object.assign(byId("download"), { hidden: !done, textContent: done > 1 ? `Download the ${done} answers` : "Download the answer" });
   Object.assign(byId("trouble"), { hidden: !lost.length, textContent: lost.at(-1)?.item.error ?? "" });
   byId("retry").hidden = !lost.length;
   byId("choices").hidden = entries.length < 2;

@@ -58,7 +58,9 @@ class MaskOutput(Output):
     def reading(self, prediction: MaskPrediction) -> Reading:
         rows = prediction.measurements
         size = sum(row.get("ml", row.get("mm2", row["pixels"])) for row in rows)
-        return Reading([row["class"] for row in rows if row["objects"]] or ["Nothing found"], size, rows=rows)
+        return Reading(
+            [f"With class {row['class']}" for row in rows if row["objects"]] or ["Nothing found"], size, rows=rows
+        )
 
     @property
     def figure_name(self) -> str:
