@@ -18,7 +18,6 @@ import numpy as np
 
 import farfield
 from farfield.adaptation import methods, to_label
-from farfield.adaptation.rehearsal import CHEAP
 from farfield.adaptation.site import SiteModel
 from farfield.core.random import stream
 from farfield.core.settings import DataSettings
@@ -31,6 +30,7 @@ from farfield.study.planner import stored_settings
 from farfield.training.device import choose_device
 
 BATCH, BATCHES, LABELS = 50, 400, 5
+CHEAP = ("centre", "prototypes", "centre+prototypes", "batch-norm", "batch-norm+prototypes")
 USUAL_PARTS = ["checks", "without_labels", "few_labels", "times", "few_classes"]
 FURTHER_PARTS = ["each_cheap_method", "suggested_labels", "uda"]
 

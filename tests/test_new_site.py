@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 import torch
 from made_up import ROOT, TINY, TINY_UNET, blobs, random_for, read_json, read_rows, save, weights, write_masked_pictures
+from PIL import Image
 from pretend_cuda import pretend_cuda
 
 import farfield
 from farfield.adaptation import batch_norm, choice, cross_validation, decoder, finetune, uda
-from farfield.adaptation.rehearsal import rehearse
+from farfield.adaptation.mix import read_mix
 from farfield.adaptation.samples import read_samples
 from farfield.adaptation.site import SiteModel
 from farfield.core.settings import DataSettings
@@ -165,7 +166,7 @@ def test_an_adapted_model_has_its_own_verdict_temperature_and_threshold(frozen, 
     assert found["model_works"] is found["source_accuracy"] is found["expected_accuracy"] is None
     assert "n = 4" in done["verdict"][1] and "cannot show" in done["verdict"][3]
     card = farfield.load(farfield.adapt(parent, root / "unlabelled", out=tmp_path / "none")["model"]).card
-    assert card.adaptation.method and card.verdict is None and card.steps == []
+    assert card.adaptation.method and card.verdict is None and card.steps[0].value == 20
 
 
 def test_patients_go_from_a_manifest_through_the_labels_into_the_model(frozen, root, tmp_path):
@@ -261,7 +262,7 @@ def test_labels_add_a_class_that_the_model_lacks(parent, tmp_path, request):
     before = np.mean([each.label == Path(each.path).parent.name for each in parent.predict(labelled)])
     assert done["scores"]["parent"] == pytest.approx(before) and before <= 0.8 and parent.classes == list(CLASSES)
     new = farfield.load(done["model"])
-    assert new.classes == [*CLASSES, "yellow"] and "The parent lacked yellow" in " ".join(done["verdict"])
+    assert new.classes == [*CLASSES, "yellow"] and "The model lacked yellow" in " ".join(done["verdict"])
     assert farfield.evaluate(new, site)["accuracy"] >= 0.9  # of the other pictures; without yellow it is 0.8 at most
     for words, options in {
         "takes 3 labels": {"count": 2},
@@ -272,7 +273,7 @@ def test_labels_add_a_class_that_the_model_lacks(parent, tmp_path, request):
             adapted(**options)
 
 
-@pytest.mark.parametrize(("parent", "method"), [("model", "batch-norm+prototypes"), ("frozen", "prototypes")])
+@pytest.mark.parametrize(("parent", "method"), [("model", "batch-norm+prototypes"), ("frozen", "centre")])
 def test_adapting_without_labels_gains(parent, method, root, tmp_path, request):
     parent = request.getfixturevalue(parent)
     before, done = weights(parent), farfield.adapt(parent, root / "unlabelled", out=tmp_path)
@@ -295,18 +296,38 @@ def test_a_frozen_model_changes_only_its_head(frozen, root, tmp_path):
 def test_a_site_with_few_of_the_classes_is_not_pushed_to_the_others(parent, classes, tmp_path, request):
     parent, site = request.getfixturevalue(parent), write_site(tmp_path / "site", "mild", 24, classes)
     pictures = without_labels(site, tmp_path / "unlabelled")
-    done = farfield.adapt(parent, pictures, out=tmp_path / "out", method="centre")
+    done = farfield.adapt(parent, pictures, out=tmp_path / "out", method="prototypes")
     assert "of the classes" in done["verdict"][1] and weights(done["model"]) == weights(parent)
+    done = farfield.adapt(parent, pictures, out=tmp_path / "out", method="centre")
+    right = [
+        [each.label == Path(each.path).parent.name for each in farfield.load(e).predict(site)]
+        for e in (parent, done["model"])
+    ]
+    assert np.mean(right[1]) >= np.mean(right[0]) - 0.1
+
+
+def test_the_mix_is_read_as_people_write_it_and_the_verdict_says_what_was_assumed(frozen, root, tmp_path, cli):
+    task = farfield.load(frozen).task
+    assert read_mix("Red=40%, blue=0.2", task) == pytest.approx({"red": 0.4, "blue": 0.2, "green": 0.2, "grey": 0.2})
+    for words, mix in {
+        "cannot be": "red",
+        "pink": "pink=0.1",
+        "from 0 to 1": "red=20",
+        "add up": "red=.8,blue=.8",
+    }.items():
+        with pytest.raises(farfield.InputError, match=words):
+            read_mix(mix, task)
+    assert "would change about" in cli("check", frozen, root / "unlabelled").out.replace("\n", " ")
+    done = cli("adapt", frozen, root / "unlabelled", "--out", tmp_path, "--mix", "red=0.25")
+    assert "From your --mix and the pictures, it took the site to hold about 2" in " ".join(done.out.split())
 
 
 def test_the_parent_is_kept_with_a_reason(model, segmenter, root, tmp_path):
     few = without_labels(write_site(tmp_path / "few", "new", 2), tmp_path / "few-unlabelled")
     known = without_labels(write_site(tmp_path / "more", "a"), tmp_path / "known")
-    doubtful = edited(model, tmp_path / "doubtful", rehearsed={"centre": [0.2, -0.1]})
     cases = {
         "too few": (model, few),
         "looks like": (model, known),
-        "rehearsed": (doubtful, root / "unlabelled"),
         "much harm": (segmenter, root / "masked/new/images"),
         "no evidence": (model, tmp_path / "wrong.csv"),
     }
@@ -333,41 +354,22 @@ def test_labels_too_few_to_teach_still_judge_the_default(truthful, frozen, root,
     )
     rows = [{"path": file, "label": label} for file, label in zip(files, labels, strict=True)]
     done = farfield.adapt(frozen, write_rows(tmp_path / "labels.csv", rows), out=tmp_path / "out")
-    assert done["method"] == ("prototypes" if truthful else None)
-    assert done["scores"]["prototypes"] != done["scores"]["parent"]
+    assert done["method"] == ("centre" if truthful else None)
+    assert done["scores"]["centre"] != done["scores"]["parent"]
     assert done["scores"][done["method"] or "parent"] == pytest.approx(max(done["scores"].values()))
 
 
-def test_adapt_follows_the_rehearsal(model, root, tmp_path):
-    gains = rehearse(*opened(model, root / "data/new"), "accuracy")
-    assert len(gains) == 5
-    for method in ("centre", "batch-norm+prototypes"):
-        parent = edited(model, tmp_path / method, rehearsed={method: [0.1, 0.1], "prototypes": [0.02, 0.02]})
-        done = farfield.adapt(parent, root / "unlabelled", out=tmp_path / "out")
-        gain = accuracy(done["model"], root / "data/new") - accuracy(model, root / "data/new")
-        assert done["method"] == method and gains[method] == pytest.approx(gain)
-
-
-def test_a_few_labels_are_rehearsed_for_a_frozen_model(frozen, root, tmp_path):
-    gain = rehearse(*opened(frozen, root / "data/new"), "accuracy")["head"]
-    parent = edited(frozen, tmp_path / "parent", rehearsed={"head": [gain]})
-    done = farfield.adapt(parent, write_site(tmp_path / "other", "new", 5), out=tmp_path / "out")
-    found = accuracy(done["model"], root / "data/new") - accuracy(frozen, root / "data/new")
-    assert 0.1 < gain == pytest.approx(found, abs=0.1) and f"gained {100 * gain:+.1f} points" in done["verdict"][1]
-
-
-def test_each_head_of_an_ensemble_is_adapted_as_it_would_be_alone(frozen, root, tmp_path):
+def test_the_heads_of_an_ensemble_are_calibrated_to_one_mean(frozen, root, tmp_path):
     settings = {"model.frozen": True, "model.weights": "none", "model.dropout": 0.1}
     parts = [frozen, farfield.train(root / "data", out=tmp_path / "other", method="linear", **training(**settings))]
     first, second = map(farfield.load, parts)
     card = first.card.model_copy(update={"members": first.card.members + second.card.members})
     write_model(tmp_path / "both", card, first.task.predictor([first.module.first, second.module.first]))
     assert farfield.check(tmp_path / "both", root / "unlabelled")["unfamiliar_site"]
-    found = []
-    for place, parent in enumerate([*parts, tmp_path / "both"]):
-        done = farfield.adapt(parent, root / "data/new", out=tmp_path / f"{place}", method="centre+head")
-        found.append([each.head.weight for each in farfield.load(done["model"]).module.networks])
-    torch.testing.assert_close(found[2], found[0] + found[1], atol=1e-3, rtol=1e-3)
+    adapted = farfield.load(farfield.adapt(tmp_path / "both", root / "unlabelled", out=tmp_path / "out")["model"])
+    images = torch.stack([torch.from_numpy(np.array(Image.open(each))) for each in (root / "unlabelled").iterdir()])
+    means = [network(images.movedim(-1, 1) / 255).logits.mean(0) for network in adapted.module.members]
+    torch.testing.assert_close(*means, atol=1e-2, rtol=0)
 
 
 @pytest.mark.parametrize("steps", [[], [{"kind": "closer-look"}, {"kind": "mirror"}]])

@@ -8,15 +8,13 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from farfield.adaptation import prototypes
 from farfield.adaptation.adapted_model import backed_review
-from farfield.adaptation.centring import lean
 from farfield.adaptation.choice import promises_gain
 from farfield.adaptation.cross_validation import Scored
 from farfield.adaptation.findings import Findings, site_shift
-from farfield.adaptation.head import evident_lean
 from farfield.adaptation.objections import only_classes
-from farfield.adaptation.rehearsal import proven
 from farfield.adaptation.to_label import labels_to_pin
 from farfield.data.dataset import Sample
+from farfield.data.preprocessing import Preprocessing
 from farfield.metrics.metric import METRICS
 from farfield.pipeline.card import ModelCard
 from farfield.pipeline.familiarity import LEAST_PATIENTS, Familiarity
@@ -26,6 +24,7 @@ from farfield.tasks.outcomes import Outcome
 from farfield.tasks.source_statistics import SourceStatistics
 
 WIDTH = 96
+ONE_ANSWER = {"task": "classification", "preprocessing": Preprocessing(size=32)}
 
 
 class Styles:
@@ -135,7 +134,7 @@ def source_statistics(separation=3, count=1000, seed=0):
 
 def estimate(sources, probabilities):
     card, count = (
-        ModelCard.model_construct(source_statistics=sources, metric="accuracy", classes=list("abcde")),
+        ModelCard.model_construct(source_statistics=sources, metric="accuracy", classes=list("abcde"), **ONE_ANSWER),
         len(probabilities),
     )
     return Findings(card, np.zeros((count, 1)), np.log(probabilities), np.arange(count), probabilities).summary()
@@ -245,37 +244,14 @@ def test_so_many_random_labels_pin_the_score(expected, truth, samples):
     assert 0.94 < chance < 0.985
 
 
-@pytest.mark.parametrize("mix", [(0.5, 0.5), (0.9, 0.1), (0.25,) * 4, (0.7, 0.1, 0.1, 0.1)])
-def test_a_lean_is_told_from_a_mix_of_classes_that_lie_apart(mix):
-    random, classes = np.random.default_rng(0), len(mix)
-    logits = 4 * np.eye(classes)[random.choice(classes, 500, p=mix)] + random.normal(size=(500, classes))
-    for offset in (np.zeros(classes), np.linspace(-1, 1, classes), np.linspace(1, -1, classes)):
-        np.testing.assert_allclose(lean(logits + offset), offset, atol=0.25)
-    assert not lean(np.ones((30, classes))).any()
-
-
-@pytest.mark.parametrize(
-    ("count", "child", "rehearsed", "least", "most"),
-    [
-        (20, 0.75, [], 0.85, 1),
-        (20, 0.6, [-0.1, -0.08], 0, 0.15),
-        (500, 0.6, [0.05], 0, 0.05),
-        (500, 0.8, [-0.1], 0.8, 1),
-    ],
-)
-def test_the_rehearsal_decides_on_a_few_labels_and_many_overrule_it(count, child, rehearsed, least, most, monkeypatch):
+@pytest.mark.parametrize(("count", "child", "least", "most"), [(20, 0.75, 0.85, 1), (500, 0.6, 0, 0.05)])
+def test_the_usual_gain_decides_on_a_few_labels_and_many_overrule_it(count, child, least, most, monkeypatch):
     monkeypatch.setattr("farfield.metrics.metric.RESAMPLES", 30)
     random, labels, taken = np.random.default_rng(0), np.ones(count, int), []
     for _ in range(100):
         after, before = (scored("accuracy", np.eye(2)[1 * (random.random(count) < p)], labels) for p in (child, 0.7))
-        taken.append(promises_gain(after, before, rehearsed))
+        taken.append(promises_gain(after, before))
     assert least <= np.mean(taken) <= most
-
-
-def test_only_a_method_that_gained_and_never_lost_much_is_proven():
-    gains = {"risky": [0.3, -0.05], "idle": [0.0, 0.005], "good": [0.03, 0.01], "best": [0.04, 0.05], "untried": []}
-    gains |= {"once": [0.2, 0.0], "alone": [0.2]}
-    assert proven(gains) == ["best", "good"]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -285,10 +261,3 @@ def test_few_classes_are_seen_even_where_a_shift_scatters_the_answers(seed):
         assert np.mean(~np.isin(probabilities.argmax(1), classes)) > 0.3
         assert set(references) <= set(only_classes(probabilities, source_statistics(), trained_backbone=True))
     assert only_classes(answers(1.2, 600, seed)[0], source_statistics(), trained_backbone=True) == []
-
-
-@pytest.mark.parametrize(("lean", "found"), [(4, 3.75), (0.5, 0)])
-def test_a_plain_lean_in_the_labels_errors_is_found_and_a_faint_one_is_left(lean, found):
-    """Each class's errors lie 1 from their mean, so chance gives the squared lean 1, and twice that is taken off."""
-    missed = np.outer(lean + np.array([-1, 1, -1, 1]), [1, -1])
-    assert evident_lean(missed, np.array([0, 0, 1, 1]), np.ones(4)) == pytest.approx([found, -found])

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from farfield.adaptation.centring import with_moved_thresholds
 from farfield.adaptation.choice import Choice
 from farfield.adaptation.cross_validation import Scored
 from farfield.core.settings import AutoSettings
@@ -26,14 +27,15 @@ def adapted_model(choice: Choice, parent: Model) -> Model:
     card = parent.card.model_copy(update={"parent": origin, "adaptation": Adaptation(method=choice.method)})
     if choice.method:
         styles = site.features.styles
-        card.familiarity, card.rehearsed, card.verdict = Familiarity.of(styles, styles, [styles]), {}, None
+        card.familiarity, card.verdict, card.clusters = Familiarity.of(styles, styles, [styles]), None, []
+        card.steps = with_moved_thresholds(parent.card, site.shifts) if site.shifts else card.steps
     if choice.used_labels:
         card.learned = " ".join(sorted({*card.learned.split(), *marks_of(site.labelled)}))
     if scored and len(site.labelled) >= site.task.least_validation:
         score = scored.estimate
         if score.guessing != METRICS[score.metric].perfect:  # labels of one class cannot tell skill from guessing
             card.verdict = Verdict(score=score, on="its site's labelled samples, each left out in turn")
-    if site.features.at_heads:
+    if site.task.single_label:
         _set_confidence(card, choice, scored if choice.used_labels else None)
     elif choice.method and scored:
         card.steps = site.task.calibrator.cutoffs(scored.results, scored.references, scored.patients)
@@ -48,20 +50,20 @@ def adapted_model(choice: Choice, parent: Model) -> Model:
 
 
 def _set_confidence(card: ModelCard, choice: Choice, scored: Scored | None) -> None:
-    """Without labels there is no temperature, and as many samples go to review as the parent would have sent."""
+    """Without labels the temperature stays, and as many samples go to review as the parent would have sent."""
     threshold = card.source_statistics.threshold if card.source_statistics else None
     inherited = card.review or Review(below=threshold or USUAL_THRESHOLD, accuracy=0)
     if not choice.method:
         card.review = inherited
         return
-    temperature = 1.0
+    temperature, calibrator = choice.parent.task.temperature, card.make_task().calibrator
     if scored:
         plain = tempered(scored.results, 1 / choice.parent.task.temperature)
         temperature = fit_temperature(plain, scored.references)
-        cutoffs = choice.model.task.calibrator.cutoffs(tempered(plain, temperature), scored.references, scored.patients)
+        cutoffs = calibrator.cutoffs(tempered(plain, temperature), scored.references, scored.patients)
     else:  # no sample backs them any more
-        cutoffs = choice.model.task.calibrator.cutoffs(np.zeros((0, len(card.classes))), np.zeros(0), np.zeros(0))
-    card.steps = [Temperature(value=temperature)] if scored else []
+        cutoffs = calibrator.cutoffs(np.zeros((0, len(card.classes))), np.zeros(0), np.zeros(0))
+    card.steps = [Temperature(value=temperature)] if temperature != 1 else []
     card.steps += [step for step in cutoffs if not isinstance(step, Temperature)]
     probabilities = choice.model.probabilities(temperature)
     card.source_statistics, confidence = SourceStatistics.of(probabilities), probabilities.max(1)
@@ -92,7 +94,7 @@ def backed_review(probabilities: np.ndarray, scored: Scored, at_site: np.ndarray
 
 def review_in_words(review: Review) -> str:
     if review.below > 1:
-        return "Every answer is marked for review, as the parent's were."
+        return "Every answer is marked for review, as before."
     marked = f"Answers that are less than {review.below:.0%} sure are marked for review."
     if not review.accuracy:
         return f"{marked} No accuracy can be promised for the others."

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from farfield.adaptation.centring import site_shifts
 from farfield.adaptation.prototypes import prototype_head
 from farfield.adaptation.to_label import labels_to_pin
 from farfield.core.random import stream
@@ -17,11 +18,12 @@ from farfield.pipeline.card import ModelCard
 from farfield.pipeline.familiarity import LEAST_PATIENTS
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Answer
-from farfield.tasks.source_statistics import SourceStatistics, predicted_shares
+from farfield.tasks.source_statistics import SourceStatistics, logits, predicted_shares
 
 FEW_SAMPLES = 10
 LEAST_VALIDATION = 30
 LEAST_FOR_PROTOTYPES, MOST_FOR_PROTOTYPES = 20, 1000
+WORTH_ADAPTING = 0.05  # of the answers
 WIDEST_RANGE = 0.5
 SHIFT_BELOW, SHIFT_ABOVE = 0.2, 0.1  # what an unfamiliar site adds to the range; docs/results.md has the errors
 
@@ -33,6 +35,13 @@ def shares_by_class(card: ModelCard, probabilities: np.ndarray) -> dict[str, flo
 def kept_of(answer: Answer, task: Task) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The style, the features and a classifier's probabilities. Masks would fill the memory."""
     return answer.style, answer.features, answer.values if task.single_label else None
+
+
+def _on_change(share: float) -> str:
+    return (
+        f"The model's scores seem to have shifted here. `farfield adapt` corrects that without labels, which would "
+        f"change about {percent(share)} of the answers."
+    )
 
 
 def site_shift(card: ModelCard, styles: np.ndarray, patients: np.ndarray) -> float | None:
@@ -85,8 +94,10 @@ class Findings:
             sentences.insert(len(sentences) if verdict.score.works else 0, f"{verdict}{here}")
         if self.probabilities is not None:
             expected, sentence = self.expected_accuracy(self.probabilities)
-            sentences.append(sentence)
+            change = self.would_change(self.probabilities)
+            sentences += [*([_on_change(change)] if change >= WORTH_ADAPTING else []), sentence]
             found |= {
+                "adapt_would_change": change,
                 "expected_accuracy": expected[0] if expected else None,
                 "expected_range": expected[1:] if expected else None,
                 "source_accuracy": sources.accuracy if sources else None,
@@ -104,13 +115,21 @@ class Findings:
             )
         return found | {"labels_for_five_points": pin, "verdict": sentences}
 
+    def would_change(self, probabilities: np.ndarray) -> float:
+        """The share of the answers that calibrating the site would change; 0 where `adapt` would leave the model."""
+        if not self.unfamiliar_site or len(probabilities) < self.card.make_task().least_unlabelled():
+            return 0.0
+        scores = logits(probabilities)
+        (shift,) = site_shifts(self.card, scores, {})
+        return float(np.mean((scores - shift.offset).argmax(1) != scores.argmax(1)))
+
     def expected_accuracy(self, probabilities: np.ndarray) -> tuple[list[float] | None, str]:
         """The estimate and the ends of its range, or None; and a sentence that says so."""
         sources, unknown = self.card.source_statistics, "Its accuracy here is unknown"
         if self.card.verdict and not self.card.verdict.score.works:
             return None, f"{unknown}: the confidence of a model that is not shown to work says nothing."
         if not sources or sources.samples < LEAST_VALIDATION:
-            return None, f"{unknown}: the model does not store its confidence on {LEAST_VALIDATION} validation samples."
+            return None, f"{unknown}: that takes a model that was tested on {LEAST_VALIDATION} samples or more."
         value, low, high = self._thresholded(probabilities, sources)
         counts = f"{sources.samples:,} validation samples and these {len(probabilities):,}"
         chance = math.sqrt((len(sources.shares) - 1) * (1 / sources.samples + 1 / len(probabilities))) / 2

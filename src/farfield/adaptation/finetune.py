@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from farfield.adaptation import batch_norm
 from farfield.adaptation.decoder import refit_decoder
 from farfield.adaptation.head import refit_head
-from farfield.adaptation.objections import objection
+from farfield.adaptation.objections import few_classes, too_few
 from farfield.adaptation.prototypes import use_prototypes
 from farfield.adaptation.short_training import PICTURES, WINDOWS, batch_of, drawn, tune, windows_of_a_step
 from farfield.adaptation.site import SiteModel
@@ -36,7 +36,7 @@ def fine_tune(model: SiteModel) -> None:
         batch_norm.blend_batch_norm(model)
     task_loss: nn.Module
     if model.task.single_label:
-        if len(model.entries) >= 2 * len(model.labelled) and not objection(model):
+        if len(model.entries) >= 2 * len(model.labelled) and not (too_few(model) or few_classes(model)):
             use_prototypes(model)
         refit_head(model)
         pools, task_loss = [model.labelled, _guessed(model)], nn.CrossEntropyLoss()

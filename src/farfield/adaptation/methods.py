@@ -38,14 +38,14 @@ SOURCES = Need(lambda model: model.sources, "it goes on training on the sources,
 
 METHODS = {
     "batch-norm": Method(
-        "batch norm is blended with the site's statistics", batch_norm.blend_batch_norm, (BATCH_NORM,)
+        "its batch norm layers were blended with the site's statistics", batch_norm.blend_batch_norm, (BATCH_NORM,)
     ),
-    "centre": Method("the lean that the site's style gives toward some classes is removed", centre_logits, ()),
-    "prototypes": Method("each class is known by its mean features at the site", use_prototypes, ()),
-    "uda": Method("the masks are trained to look like those of the sources", align_masks, (UNFROZEN, SOURCES)),
-    "head": Method("the head is refitted to the labels, near the parent's", refit_head, (LABELS,)),
-    "correct": Method("the head's bias is fitted to the labels, and its weights a little", correct_head, (LABELS,)),
-    "finetune": Method("the network is trained briefly on the labels, near the parent", fine_tune, (TRAINABLE, LABELS)),
+    "centre": Method("the shift that the site gives its scores was taken away", centre_logits, ()),
+    "prototypes": Method("it learned what each class looks like at the site, from its own answers", use_prototypes, ()),
+    "uda": Method("it was trained until its masks here look like the sources'", align_masks, (UNFROZEN, SOURCES)),
+    "head": Method("its last layer was tuned to your labels", refit_head, (LABELS,)),
+    "correct": Method("its last layer was corrected by your labels", correct_head, (LABELS,)),
+    "finetune": Method("it was trained briefly on your labels", fine_tune, (TRAINABLE, LABELS)),
 }
 
 

@@ -1,22 +1,53 @@
 """When a site's unlabelled samples cannot be trusted to guide a model."""
 
+import shlex
+
 import numpy as np
 
 from farfield.adaptation import batch_norm
 from farfield.adaptation.site import SiteModel
 from farfield.core.errors import abridge
-from farfield.tasks.source_statistics import SourceStatistics, main_spreads, predicted_shares
+from farfield.tasks.source_statistics import SourceStatistics, logits, main_spreads, predicted_shares
 
 LEAST_FOR_OTHERS = 0.45  # of the answers that the other classes get at the sources
 LEAST_SURE_FOR_OTHERS = 0.6  # the same, in the surer half of the answers
+NEARLY_ALL = 0.95  # of the answers
+FAR_BEYOND = 1.3  # times a class's lead at the sources; a new site seldom makes a model surer of the right class
 FULL_SPREAD = 0.8  # of the sources'
 
 
-def objection(parent: SiteModel) -> str | None:
-    classes, least = parent.card.classes, min(parent.task.least_unlabelled(), parent.task.site_samples)
+def too_few(parent: SiteModel) -> str | None:
+    least = min(parent.task.least_unlabelled(), parent.task.site_samples)
     if len(parent.entries) < least:
         return f"{len(parent.entries)} samples are too few to adapt without labels, which takes {least}."
-    if not parent.features.at_heads:
+    return None
+
+
+def one_class(parent: SiteModel) -> str | None:
+    """Scores that all lie where one class does could as well be a site of that class, which no calibration can tell."""
+    clusters = parent.card.clusters[0] if parent.card.clusters else None
+    if parent.mix or not parent.task.single_label:
+        return None
+    probabilities = parent.probabilities()
+    shares = predicted_shares(probabilities)
+    if shares[first := shares.argmax()] < NEARLY_ALL:
+        return None
+    if clusters and len(clusters.centre) == len(shares):
+        lead = (logits(probabilities).mean(0) - clusters.centre)[first] * len(shares) / (len(shares) - 1)
+        if lead > FAR_BEYOND * clusters.lead:
+            return None
+    name = parent.card.classes[first]
+    example = shlex.quote(f"{name}=0.5")
+    return (
+        f"Nearly all of the site's samples look like {name}. Either the site holds only that one of the classes, or "
+        f"its scores have shifted. If it holds others too, say roughly how common each is, as in --mix {example}."
+    )
+
+
+def few_classes(parent: SiteModel) -> str | None:
+    """A site's own statistics would push the answers toward classes that it does not hold."""
+    classes = parent.card.classes
+    if not parent.task.single_label:
         return None
     has_batch_norm = bool(batch_norm.layers(parent.predictor))
     few = only_classes(parent.probabilities(), parent.card.source_statistics, has_batch_norm)

@@ -17,7 +17,7 @@ PARENT_SAMPLES = 5  # the parent's head counts as much as so many samples a clas
 
 @torch.no_grad()
 def use_prototypes(model: SiteModel) -> None:
-    probabilities = model.probabilities(temperature=1)  # as in a rehearsal: a high one would blur the classes
+    probabilities = model.probabilities(temperature=1)  # a high one would blur the classes
     count, classes = probabilities.shape
     for network, features in zip(model.networks, model.features.at_heads, strict=True):
         head = network.head

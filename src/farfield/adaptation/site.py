@@ -3,15 +3,16 @@
 import copy
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from farfield.adaptation.shift import Shift
 from farfield.core.console import progress
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
@@ -37,7 +38,7 @@ def unlabelled(sample: Sample) -> Sample:
 @dataclass(frozen=True)
 class Features:
     styles: np.ndarray  # (N, k)
-    at_heads: list[Tensor]  # for each network of a classifier, the (N, width) that its head receives
+    at_heads: list[Tensor]  # for each network that gives one answer a sample, the (N, width) that its head receives
 
 
 @dataclass
@@ -51,6 +52,8 @@ class SiteModel:
     labelled: Sequence[CachedSample] = ()
     sources: Sequence[CachedSample] = ()  # labelled, for the methods that go on training on them
     deadline: float = math.inf  # a `time.monotonic()`, by which training must end
+    mix: Mapping[str, float] = field(default_factory=dict)  # the classes' shares at the site, as far as they are known
+    shifts: Sequence[Shift] = ()  # that its scores were last corrected for
     _seen: dict[str, tuple[np.ndarray, list[Tensor]]] = field(default_factory=dict)  # by digest; copies share it
 
     @classmethod
@@ -96,7 +99,7 @@ class SiteModel:
 
     @property
     def networks(self) -> list[Network]:
-        return cast(list[Network], list(self.predictor.networks))
+        return self.predictor.members
 
     @property
     def metric(self) -> str:
@@ -124,7 +127,7 @@ class SiteModel:
         return Features(np.stack(styles), [torch.stack(each) for each in zip(*rows, strict=True)])
 
     def _look_at(self, entries: Sequence[CachedSample]) -> None:
-        received: list[list[Tensor]] = [[] for _ in self.networks if self.task.single_label]
+        received: list[list[Tensor]] = [[] for _ in self.networks if not self.task.dense]
         with ExitStack() as hooks:
             for network, parts in zip(self.networks, received, strict=False):
                 hook = network.head.register_forward_pre_hook(lambda _, given, parts=parts: parts.append(given[0]))

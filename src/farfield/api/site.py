@@ -12,6 +12,7 @@ from farfield.adaptation import methods, to_label
 from farfield.adaptation.adapted_model import adapted_model, review_in_words
 from farfield.adaptation.choice import Choice, choose, refuse_request
 from farfield.adaptation.findings import Findings, kept_of, shares_by_class
+from farfield.adaptation.mix import read_mix
 from farfield.adaptation.new_classes import new_classes, with_classes
 from farfield.adaptation.samples import raise_or_skip, read_samples, usable_samples
 from farfield.adaptation.site import SiteModel
@@ -99,6 +100,7 @@ def adapt(
     *,
     out: PathLike,
     method: str | None = None,
+    mix: str | Mapping[str, float] | None = None,
     minutes: float = 5,
     source_data: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -111,6 +113,7 @@ def adapt(
 
     The result has the `model` folder, the `method` (None if the parent was kept), the `verdict` in sentences and,
     given labels, the `scores` of the parent and of each method that was tried, with their intervals in `estimates`.
+    `mix` says roughly how common each class is at the site, as in {"tumour": 0.2}.
     To keep to the `minutes`, it looks at fewer samples and trains for fewer steps.
     `settings` takes the `data.*` settings.
 
@@ -142,6 +145,7 @@ def adapt(
     if added := new_classes(new, task, Path(data)):
         model = with_classes(model, added)
         task = model.task
+    shares = {} if mix is None else read_mix(mix, task)
     usable = usable_samples(new.samples, task, Path(data), chosen.accept_drafts)
     entries = read_samples(usable, task, new.problems, chosen.skip_bad)
     sources = []
@@ -155,12 +159,13 @@ def adapt(
     site = SiteModel.of(model, entries, labelled, sources, deadline)
     if added and methods.LABELS not in methods.needs_of(method := method or str(methods.for_labels(site))):
         raise InputError(f"--method {method} learns from no label, so it cannot add {abridge(added)}: leave it out.")
+    site.mix = shares
     refuse_request(site, method)
 
     with locked(out):
         choice = choose(site, method)
         if added:
-            choice.reasons.append(f"The parent lacked {abridge(added)}, which the new model has learned as well.")
+            choice.reasons.append(f"The model lacked {abridge(added)}, and has now learned that too.")
         if choice.scores and (drafts := sum(each.sample.is_draft for each in site.labelled)):
             choice.reasons.append(f"The scores leave out {drafts} of the masks, which are still as a model drew them.")
         if len(site.labelled) < len(labelled):
@@ -186,17 +191,21 @@ def _adapt_page(choice: Choice, adapted: Model, parent: Model, data: Path) -> Si
     card = adapted.card
     verdict, site, known = choice.verdict, choice.parent, card.verdict or parent.card.verdict
     if known and not known.score.works:
-        verdict.append(str(known) if card.verdict else f"This was found of the parent. {known}")
+        verdict.append(str(known) if card.verdict else f"This was found before adapting. {known}")
     verdict += card.make_task().calibrator.remarks([])
     if card.review:
         verdict.append(review_in_words(card.review))
-    models = {"The parent": site} | ({"The new model": choice.model} if choice.method else {})
+    models = {"Before adapting": site} | ({"After adapting": choice.model} if choice.method else {})
     return SitePage(
         kind="adapt",
         title=f"A model for {data.absolute().name}",
         verdict=verdict,
         calm=not known or known.score.works,
-        facts={"Parent": str(parent), "Samples used": f"{len(site.entries):,}", "Labels": f"{len(site.labelled):,}"},
+        facts={
+            "Adapted from": str(parent),
+            "Samples used": f"{len(site.entries):,}",
+            "Labels": f"{len(site.labelled):,}",
+        },
         shares={name: shares_by_class(card, each.probabilities()) for name, each in models.items() if card.review},
         scores={name: each.estimate for name, each in choice.scores.items()},
         gain=choice.gain,
@@ -208,7 +217,7 @@ def _compared(choice: Choice, *models: Model) -> list[tuple[str, list[tuple[str,
     """Each model's answer and preview for a few samples that did not teach; of a classifier, those that changed."""
     site, taught = choice.parent, {entry.info.digest for entry in choice.parent.labelled}
     entries = site.entries
-    if site.features.at_heads:
+    if site.task.single_label:
         changed = site.probabilities().argmax(1) != choice.model.probabilities().argmax(1)
         entries = list(itertools.compress(entries, changed))
     most = COMPARED_SCANS if site.task.preprocessing.takes_scans else COMPARED

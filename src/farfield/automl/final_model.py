@@ -79,6 +79,7 @@ def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folde
     found.left_out, found.examples = _calibrated(task, folded.left_out, names), folded.left_out.examples
     found.within = _calibrated(task, folded.within, names) if search.leaves_sites_out else found.left_out
     card.source_statistics = task.calibrator.source_statistics(found.within or found.left_out)
+    card.clusters = task.calibrator.clusters(found.within or found.left_out)
     found.sites = search.table.estimates(task, found.left_out)
     sites = list(found.sites.values())
     if search.leaves_sites_out:

@@ -33,6 +33,9 @@ def adapt(
     method: Annotated[
         str | None, Option(help="batch-norm, centre, prototypes or uda; with labels, head or finetune. Join with +.")
     ] = None,
+    mix: Annotated[
+        str | None, Option(help="Roughly how common each class is at the site, as in tumour=0.2 or cat=30%,dog=50%.")
+    ] = None,
     minutes: Annotated[float, Option(help="The most time to take.")] = 5,
     source_data: Annotated[Path | None, Option(help="The data that the model was trained on, for uda.")] = None,
     settings: flag.Set = None,
@@ -42,7 +45,7 @@ def adapt(
 ) -> None:
     """Make a model for a new site, from no labels or a few."""
     options: dict[str, Any] = {"method": method, "source_data": source_data, "settings": flag.parse_settings(settings)}
-    options["minutes"] = minutes
+    options |= {"minutes": minutes, "mix": mix}
     done = farfield.adapt(model, data, out=out, skip_bad=skip_bad, device=device, overwrite=overwrite, **options)
     print(_text(done))
 

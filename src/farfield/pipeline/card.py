@@ -26,6 +26,7 @@ from farfield.pipeline.familiarity import Familiarity
 from farfield.storage.files import file_digest, replacing
 from farfield.storage.records import Record, Stored
 from farfield.tasks import Task, task_named
+from farfield.tasks.clusters import Clusters
 from farfield.tasks.source_statistics import SourceStatistics
 from farfield.tasks.steps import Review, Step
 
@@ -116,7 +117,7 @@ class ModelCard(Record):
     metric: str | None = None  # by which it was chosen
     verdict: Verdict | None = None
     source_statistics: SourceStatistics | None = None
-    rehearsed: dict[str, list[float]] = {}  # for each adaptation method, its gain at each left-out site
+    clusters: list[Clusters | None] = []  # of its scores at the sources, for each contest that shows any
     adaptation: Adaptation | None = None
     learned: str = ""  # the marks of the samples that taught it, between spaces: they must not score it
     digest: str | None = None  # of the weights' file

@@ -53,6 +53,10 @@ def _card_to_3(card: Fields) -> None:
             step["across_classes"] = True
 
 
+def _card_to_4(card: Fields) -> None:
+    card.pop("rehearsed", None)  # `adapt` no longer chooses by what methods gained at the sources
+
+
 def _name_the_rules(architecture: Fields) -> None:
     architecture["dense"] = architecture.pop("task") == "segmentation"
     architecture["class_token_pooling"] = architecture.pop("version", 1) == 1
@@ -96,7 +100,7 @@ def _unchanged(fields: Fields) -> None:
 
 # For each kind, the step from version 1 to 2, then from 2 to 3, and so on. Each changes the fields in place.
 MIGRATIONS: dict[str, list[Callable[[Fields], None]]] = {
-    "ModelCard": [_card_to_2, _card_to_3, _unchanged],
+    "ModelCard": [_card_to_2, _card_to_3, _card_to_4],
     "RunRecord": [_unchanged, _work_to_3, _unchanged],
     "StudyRecord": [_unchanged, _work_to_3, _unchanged],
     "AutoSummary": [_summary_to_2, _summary_to_3],

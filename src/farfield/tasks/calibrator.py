@@ -1,12 +1,14 @@
 """Fitting a model's temperature, thresholds and intervals to answers on samples that did not teach it."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farfield.metrics.metric import Estimate
+from farfield.tasks.clusters import Clusters
 from farfield.tasks.outcomes import Outcome
 from farfield.tasks.source_statistics import SourceStatistics
 from farfield.tasks.steps import Review, Step
@@ -54,3 +56,45 @@ class Calibrator:
     def source_statistics(self, outcomes: Sequence[Outcome]) -> SourceStatistics | None:
         """What `check` and `adapt` hold a new site's answers against."""
         return None
+
+    def clusters(self, outcomes: Sequence[Outcome]) -> list[Clusters | None]:
+        """For each contest, where the scores of these samples lie. A new site's are calibrated against that."""
+        return []
+
+
+class ContestCalibrator(Calibrator, ABC):
+    """For a task whose answer is the winner of one contest or of several: see `clusters`."""
+
+    @abstractmethod
+    def logits(self, results: np.ndarray) -> np.ndarray:
+        """(N, outputs), from the model's probabilities."""
+
+    @abstractmethod
+    def contests(self, logits: np.ndarray) -> np.ndarray:
+        """The (contests, N, answers) scores in (N, outputs) logits."""
+
+    @abstractmethod
+    def winners(self, targets: np.ndarray) -> np.ndarray:
+        """(contests, N): the right answer in each, or -1 where it is not known."""
+
+    @abstractmethod
+    def of_outputs(self, offsets: Sequence[np.ndarray]) -> np.ndarray:
+        """The (outputs,) change of the logits that moves each contest's scores by its offset."""
+
+    @abstractmethod
+    def place_of(self, name: str) -> tuple[int, int]:
+        """The contest of a class or label, and the answer that stands for it there."""
+
+    @abstractmethod
+    def shares_in(self, contest: int, mix: Mapping[str, float]) -> np.ndarray | None:
+        """How often each answer is the right one, if the `mix` tells."""
+
+    @abstractmethod
+    def usual_shares(self, sources: Clusters) -> np.ndarray:
+        """What to expect of that at a new site, where nothing is known of it."""
+
+    def clusters(self, outcomes: Sequence[Outcome]) -> list[Clusters | None]:
+        results, references, _ = self.task.arrays(outcomes)
+        with np.errstate(divide="ignore"):  # a fold that lacked a class gives it no score
+            contests = self.contests(self.logits(results.astype(float)))
+        return [Clusters.of(*each) for each in zip(contests, self.winners(references), strict=True)]

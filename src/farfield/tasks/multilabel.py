@@ -1,7 +1,7 @@
 """The task of saying which of several labels apply to a sample."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -21,8 +21,9 @@ from farfield.geometry.base import Window
 from farfield.metrics.metric import METRICS
 from farfield.metrics.multilabel import known_parts
 from farfield.tasks.base import Task
-from farfield.tasks.calibrator import Calibrator
+from farfield.tasks.calibrator import ContestCalibrator
 from farfield.tasks.classification.confidence import fit_temperature
+from farfield.tasks.clusters import Clusters
 from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
 from farfield.tasks.output import Output, Reading, as_row, how_thresholds_were_set
@@ -102,7 +103,7 @@ class MultiLabelOutput(Output):
         return super().outcome_row(outcome) | {"label": ";".join(found)}
 
 
-class MultiLabelCalibrator(Calibrator):
+class MultiLabelCalibrator(ContestCalibrator):
     task: "MultiLabel"
 
     def mean_result(self, results: np.ndarray) -> np.ndarray:
@@ -125,6 +126,28 @@ class MultiLabelCalibrator(Calibrator):
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
         return on_sensitivity(self.task.thresholds)
 
+    def logits(self, results: np.ndarray) -> np.ndarray:
+        return special.logit(results)
+
+    def contests(self, logits: np.ndarray) -> np.ndarray:
+        return np.stack([np.zeros_like(logits.T), logits.T], -1)
+
+    def winners(self, targets: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(targets.T, nan=-1).astype(int)
+
+    def of_outputs(self, offsets: Sequence[np.ndarray]) -> np.ndarray:
+        return np.diff(offsets)[:, 0]
+
+    def place_of(self, name: str) -> tuple[int, int]:
+        return self.task.classes.index(name), 1
+
+    def shares_in(self, contest: int, mix: Mapping[str, float]) -> np.ndarray | None:
+        share = mix.get(self.task.classes[contest])
+        return None if share is None else np.array([1 - share, share])
+
+    def usual_shares(self, sources: Clusters) -> np.ndarray:
+        return np.array(sources.shares)
+
 
 class MultiLabel(Task):
     name = "multilabel"
@@ -132,6 +155,7 @@ class MultiLabel(Task):
     label_field = "labels"
     output_kind, calibrator_kind = MultiLabelOutput, MultiLabelCalibrator
     takes_augmentation = False
+    adaptations = (*Task.adaptations, "centre")
 
     @classmethod
     def from_sources(cls, entries: Sequence[CachedSample], dataset: Dataset, settings: Settings) -> Self:

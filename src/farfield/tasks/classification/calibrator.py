@@ -1,15 +1,16 @@
 """A classifier's temperature, its threshold for review, and its threshold for a wanted sensitivity."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from farfield.core.errors import abridge
 from farfield.metrics.metric import METRICS, Estimate
-from farfield.tasks.calibrator import Calibrator
+from farfield.tasks.calibrator import ContestCalibrator
 from farfield.tasks.classification.confidence import fit_review, fit_temperature, tempered
+from farfield.tasks.clusters import Clusters
 from farfield.tasks.outcomes import Outcome, have_probabilities
 from farfield.tasks.source_statistics import SourceStatistics
 from farfield.tasks.steps import Review, Step, Temperature, with_step
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 LEAST_OF_A_CLASS = 5  # samples, to say that most are missed
 
 
-class ClassCalibrator(Calibrator):
+class ClassCalibrator(ContestCalibrator):
     task: "Classification"
 
     def mean_result(self, results: np.ndarray) -> np.ndarray:
@@ -73,3 +74,25 @@ class ClassCalibrator(Calibrator):
         """They describe the likeliest classes, whatever the threshold."""
         arrays = self.task.arrays(outcomes)
         return SourceStatistics.of(arrays[0], METRICS["accuracy"].estimate(*arrays))
+
+    def logits(self, results: np.ndarray) -> np.ndarray:
+        return np.log(results)
+
+    def contests(self, logits: np.ndarray) -> np.ndarray:
+        return logits[None]
+
+    def winners(self, targets: np.ndarray) -> np.ndarray:
+        return targets[None]
+
+    def of_outputs(self, offsets: Sequence[np.ndarray]) -> np.ndarray:
+        return offsets[0]
+
+    def place_of(self, name: str) -> tuple[int, int]:
+        return 0, self.task.classes.index(name)
+
+    def shares_in(self, contest: int, mix: Mapping[str, float]) -> np.ndarray | None:
+        return np.array([mix.get(name, 0) for name in self.task.classes]) if mix else None
+
+    def usual_shares(self, sources: Clusters) -> np.ndarray:
+        """Halfway from the sources' shares to even ones: training data is often collected class by class."""
+        return (np.array(sources.shares) + 1 / len(sources.shares)) / 2
