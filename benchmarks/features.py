@@ -1,8 +1,8 @@
-"""A frozen backbone's features on a CPU, from cached pixels: the feature store against a plain transformers loop.
+"""A frozen backbone's features on a CPU: the feature bank, in each precision, against a plain transformers loop.
 
     python benchmarks/features.py [--busy] [BACKBONE...]
 
-The store also computes styles and writes its files. The plain loop takes float32 batches of 32.
+The bank also computes styles and writes its files. The plain loop takes float32 batches of 32.
 """
 
 import argparse
@@ -24,7 +24,8 @@ from farfield.data.preprocessing import Preprocessing
 from farfield.models.architecture import describe
 from farfield.models.bank import FeatureBank
 from farfield.models.frozen import frozen_network
-from farfield.training.device import Device
+from farfield.models.precision import lower_precisions
+from farfield.models.precision_check import in_precision, likeness
 
 SIZE, BATCH = 224, 32
 CPU = torch.device("cpu")
@@ -57,11 +58,11 @@ def compare(name, entries, folder, rounds, clock):
 
     def stored(precision):
         os.environ["FARFIELD_CACHE"] = tempfile.mkdtemp(dir=folder)  # so that no features are there yet
-        return FeatureBank(network, PREPROCESSING, CPU, precision).read(entries, pictures)[0]
+        return FeatureBank(in_precision(network, precision), PREPROCESSING, CPU, "float32").read(entries, pictures)[0]
 
     contestants = {"plain loop": plain}
-    for precision in dict.fromkeys(["float32", Device(CPU).best_precision(SIZE)]):
-        contestants[f"store, {precision}"] = lambda precision=precision: stored(precision)
+    for precision in ["float32", *lower_precisions(CPU)]:
+        contestants[f"bank, {precision}"] = lambda precision=precision: stored(precision)
     seconds, features = {each: [] for each in contestants}, {}
     for _ in range(rounds):
         for each, work in contestants.items():
@@ -73,13 +74,13 @@ def compare(name, entries, folder, rounds, clock):
     reference = features["plain loop"]
     for each, times in seconds.items():
         ratio = statistics.median(theirs / ours for theirs, ours in zip(seconds["plain loop"], times, strict=True))
-        error = np.linalg.norm(features[each][:, : reference.shape[1]] - reference) / np.linalg.norm(reference)
-        print(f"  {each:16}{BATCH / statistics.median(times):6.2f} pictures/s{ratio:6.2f}×  differs by {error:.0e}")
+        alike = likeness(torch.from_numpy(features[each][:, : reference.shape[1]]), torch.from_numpy(reference))
+        print(f"  {each:16}{BATCH / statistics.median(times):6.2f} pictures/s{ratio:6.2f}×  likeness {alike:.3f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backbones", nargs="*", default=["facebook/dinov2-small", "google/siglip-base-patch16-224"])
+    parser.add_argument("backbones", nargs="*", default=["facebook/dinov2-small", "facebook/dinov2-base"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--busy", action="store_true", help="count processor time, for one thread on a busy machine")
     options = parser.parse_args()

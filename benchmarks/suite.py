@@ -1,158 +1,252 @@
-"""`auto` at every site of several data sets, beside a baseline script. Each row is kept as it comes.
+"""`auto`'s model at every site of several data sets, as it is and after `adapt`, from the feature bank.
 
-    python benchmarks/suite.py DATA... --out DIR [--minutes 5] [--sites A B] [--baseline SCRIPT] [--reorder]
+    python benchmarks/suite.py DATA... --out DIR --members dinov2-small:1 convnext-tiny:1 siglip2-base [--steps 400]
+    python benchmarks/suite.py --out DIR [--baseline FILE]
 
-Every run is a process of its own with an empty cache, so give it an idle machine with the weights downloaded.
-The baseline is called as `SCRIPT DATA`, and prints for each site its name, a tab and its score.
-With --reorder, each run then chooses again among its finished trials, in the order that the other data sets favour.
+No clock takes part. Each member is a candidate with its number of augmented views, and --steps is for decoders.
+The rows are added to DIR/sites.csv and DIR/one-source.csv, and without DATA the tables are printed from them.
+Scores are balanced accuracy or Dice. A sample whose label helped to adapt is not scored, nor is its patient.
+The baseline's file has the columns data and score.
 """
 
 import argparse
 import csv
-import os
-import shutil
-import subprocess
-import sys
+import math
+import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
-from statistics import mean
 
 import numpy as np
-from sklearn.metrics import balanced_accuracy_score
 
-import farfield
-from farfield.automl.summary import AutoSummary
-from farfield.automl.table import LEVEL, next_site
+from farfield.adaptation.choice import choose
+from farfield.adaptation.site import SiteModel
+from farfield.automl.clock import Clock
+from farfield.automl.entrant import Effort
+from farfield.automl.final_model import final_model
+from farfield.automl.next_site import LEVEL, borrowed, next_site
+from farfield.automl.pool import Pool
+from farfield.automl.portfolio import shortlist
+from farfield.automl.search import Search
+from farfield.core.random import stream
+from farfield.core.settings import AutoSettings
+from farfield.data.splits import marks_of, unseen
+from farfield.metrics.metric import METRICS, Estimate
+from farfield.study.planner import Planner
+from farfield.study.request import Request
+from farfield.study.runner import Runner
+from farfield.training.device import choose_device
 
+LABELS, DRAWS, UNEVEN, ROUGHLY = 5, 4, 0.85, 1.5
 SPREADS = np.linspace(0.02, 0.3, 29)
 
 
-def cache_of(run):
-    return str(run.with_name(f"{run.name}-cache"))
+def trained(planner, sites, given):
+    """The model that `auto` makes of these members, with its folds."""
+    views = {name: int(count or 0) for name, _, count in (each.partition(":") for each in given.members)}
+    pool, saved = Pool(planner, sites, 0, math.inf), {}
+    candidates = shortlist(planner.task.family, "cpu", list(views), {}, plain_pictures=True)
+    search = Search(pool, candidates, given.out, planner.hardware, Clock(time.time(), math.inf), AutoSettings())
+    search.save = lambda members, efforts: saved.update(members)
+    efforts = {
+        name: Effort(pictures=pool.pictures, views=count * len(pool.entries), steps=given.steps)
+        for name, count in views.items()
+    }
+    search.replay([efforts], efforts)
+    return final_model(search, {name: saved[name] for name in search.known.choice})
 
 
-def run_auto(data, site, run, minutes):
-    command = ["-m", "farfield", "auto", data, "--target", site, "--minutes", str(minutes), "--out", run]
-    process = subprocess.Popen([sys.executable, *command], env=os.environ | {"FARFIELD_CACHE": cache_of(run)})
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"auto failed on {data} at {site}.")
-    return figures_of(run) | {"peak_gb": round(usage.ru_maxrss / 2**20, 2)}
+def score(site, entries, metric=None):
+    outcomes = list(site.task.assess(site.predictor, entries, thorough=False))
+    return site.task.score(outcomes, metric or ("dice" if site.task.dense else "balanced_accuracy"))
 
 
-def figures_of(run):
-    """The score is balanced accuracy or Dice. `own_metric` is the one that the interval speaks of."""
-    summary = AutoSummary.read(run / "summary.json")
-    score = own = summary.target_score.value
-    if summary.metric != "dice":
-        rows = read_rows(run / "predictions-test.csv")
-        score = balanced_accuracy_score([row["reference"] for row in rows], [row["label"] for row in rows])
-    low, high = summary.interval or (None, None)
-    figures = {"expected": summary.expected, "low": low, "high": high, "own_metric": own, "score": score}
-    figures["minutes"] = summary.minutes
-    return {"chosen": summary.chosen} | {name: each and round(each, 3) for name, each in figures.items()}
+def by_class(entries, draw):
+    found = defaultdict(list)
+    for place in stream("suite", draw).permutation(len(entries)):
+        found[entries[place].sample.label].append(entries[place])
+    return found
 
 
-def finished_scores(run):
-    return {each.name: each.score.value for each in AutoSummary.read(run / "summary.json").tried if not each.remark}
+def adapted(model, entries):
+    """Each uneven site has mostly one class. Its model is scored on all samples, so that rare classes are measured."""
+    parent, figures = SiteModel.of(model, entries), defaultdict(list)
+    bare = {each.info.digest: each for each in parent.entries}
+
+    def calibrated(shown, is_known):
+        errors = ROUGHLY ** stream("mix", len(shown)).uniform(-1, 1, len(model.classes))
+        counts = errors * [sum(each.sample.label == name for each in shown) for name in model.classes]
+        mix = dict(zip(model.classes, counts / counts.sum(), strict=True)) if is_known else {}
+        return choose(replace(parent, entries=[bare[each.info.digest] for each in shown], mix=mix)).model
+
+    classes = by_class(entries, 0)
+    for name, is_known in {"calibrated": False, "mix": True}.items():
+        site = calibrated(entries, is_known)
+        figures[name], figures[f"{name} accuracy"] = [score(site, entries)], [score(site, entries, metric="accuracy")]
+        for common in [each for each in classes.values() if len(each) >= 20][:3]:
+            others = [each for part in classes.values() if part is not common for each in part]
+            rare = stream("rare").permutation(len(others))[: round(len(common) * (1 - UNEVEN) / UNEVEN)]
+            shown = common + [others[place] for place in rare]
+            site = calibrated(shown, is_known)
+            figures[f"{name} uneven"].append(score(site, entries))
+            figures[f"{name} uneven accuracy gain"].append(
+                score(site, shown, metric="accuracy") - score(parent, shown, metric="accuracy")
+            )
+    for draw in range(DRAWS):
+        labelled = [each for part in by_class(entries, draw).values() for each in part[: min(LABELS, len(part) // 2)]]
+        if len(rest := unseen(entries, marks_of(labelled))) >= 20:
+            figures["five labels gain"].append(
+                score(choose(replace(parent, labelled=labelled)).model, rest) - score(parent, rest)
+            )
+    return {"accuracy": score(parent, entries, metric="accuracy")} | {
+        name: " ".join(f"{each:.4f}" for each in values) for name, values in figures.items()
+    }
 
 
-def choose_again(data, run, other_runs, again):
-    """The candidates go by how far they fell behind the best at the other runs' left-out sources."""
-    regrets, own = defaultdict(list), finished_scores(run)
-    for scores in map(finished_scores, other_runs):
-        for name, score in scores.items():
-            regrets[name].append(max(scores.values()) - score)
-    if len(own) == 1:
-        shutil.copytree(run, again, dirs_exist_ok=True, ignore=shutil.ignore_patterns("model", "trials"))
-    else:
-        order = sorted(own, key=lambda name: mean(regrets[name] or [1]))
-        shutil.copytree(run, again, dirs_exist_ok=True)
-        os.environ["FARFIELD_CACHE"] = cache_of(run)
-        farfield.auto(data, out=again, target=run.name, minutes=1e-3, settings={"auto.candidates": order})
-    return figures_of(again)
-
-
-def run_baseline(script, data):
-    printed = subprocess.run([sys.executable, script, data], capture_output=True, text=True, check=True).stdout
-    cells = (line.split("\t") for line in printed.splitlines())
-    return [{"data": data.stem, "site": site, "score": score} for site, score, *_ in cells if site != "mean"]
+def measure(data, given):
+    planner = Planner(data, Request.of({}), Runner(choose_device("cpu")))
+    sites, name = tuple(planner.dataset.domains), data.stem
+    entries = {site: Pool(planner, (site,), 0, math.inf).entries for site in sites}
+    alone = {} if planner.task.dense else {site: trained(planner, (site,), given) for site in sites}
+    for source, final in alone.items():
+        within = final.model.card.verdict.score
+        for site in (each for each in sites if each != source):
+            found = final.model.task.estimate(final.model.assess(entries[site]), within.metric)
+            row = {
+                "data": name,
+                "source": source,
+                "site": site,
+                "within": within.model_dump_json(),
+                "score": found.value,
+            }
+            append(given.out / "one-source.csv", row | {"guessing": found.guessing})
+    for site in sites:
+        sources = tuple(each for each in sites if each != site)
+        final = alone[sources[0]] if alone and len(sources) == 1 else trained(planner, sources, given)
+        model, verdict = final.model, final.model.card.verdict
+        own = model.task.geometry.prepare(entries[site])
+        row = {
+            "data": name,
+            "site": site,
+            "members": len(model.card.members),
+            "auto": score(SiteModel.of(model, own), own),
+        }
+        row["own metric"] = model.task.score(model.assess(own), verdict.score.metric)
+        row["left out"] = "|".join(each.model_dump_json() for each in final.sites.values()) if sources[1:] else ""
+        if alone:
+            row["own labels"] = model.task.score(alone[site].left_out, "balanced_accuracy")
+            row |= adapted(model, own)
+        append(given.out / "sites.csv", row)
 
 
 def append(file, row):
-    with file.open("a", newline="", encoding="utf-8") as stream:
-        csv.writer(stream).writerows([row.values()] if stream.tell() else [row.keys(), row.values()])
+    rows = [*read_rows(file), row]
+    with file.open("w", newline="", encoding="utf-8") as opened:
+        writer = csv.DictWriter(opened, list(dict.fromkeys(key for each in rows for key in each)))
+        writer.writeheader()
+        writer.writerows(rows)
 
 
 def read_rows(file):
-    return list(csv.DictReader(file.read_text("utf-8").splitlines())) if file.exists() else []
+    return list(csv.DictReader(file.read_text("utf-8").splitlines())) if file and file.exists() else []
 
 
-def has_row(file, data, site):
-    return any((row["data"], row["site"]) == (data.stem, site) for row in read_rows(file))
+def values(row, column):
+    return np.array(row[column].split(), float)
 
 
-def reorder(datasets, out):
-    rows, table = read_rows(out / "suite.csv"), out / "reordered" / "suite.csv"
-    for data in datasets:
-        others = [out / row["data"] / row["site"] for row in rows if row["data"] != data.stem]
-        for site in (row["site"] for row in rows if row["data"] == data.stem):
-            if not has_row(table, data, site):
-                figures = choose_again(data, out / data.stem / site, others, table.parent / data.stem / site)
-                append(table, {"data": data.stem, "site": site} | figures)
+def mean_over_sets(rows, figure):
+    """Each data set's mean over its sites, and the mean of those."""
+    found = defaultdict(list)
+    for row in rows:
+        found[row["data"]] += [np.mean(each)] if np.size(each := figure(row)) else []
+    means = {name: np.mean(each) for name, each in found.items() if each}
+    return (
+        " ".join(f"{name} {100 * each:.1f}," for name, each in means.items())
+        + f" mean {100 * np.mean([*means.values()]):.1f}"
+    )
 
 
-def print_means(rows, baseline):
-    theirs = {(row["data"], row["site"]): float(row["score"]) for row in baseline}
-    for name in dict.fromkeys(row["data"] for row in rows):
-        ours = {(name, row["site"]): float(row["score"]) for row in rows if row["data"] == name}
-        beside = f", baseline {mean(theirs[key] for key in ours):.3f}" if ours.keys() <= theirs.keys() else ""
-        print(f"{name}, {len(ours)} sites: {mean(ours.values()):.3f}{beside}")
+def print_scores(rows, baseline):
+    theirs = {row["data"]: float(row["score"]) for row in baseline}
+    if known := [row for row in rows if row["data"] in theirs]:
+        print("baseline:", mean_over_sets(known, lambda row: theirs[row["data"]]))
+    for column in ("auto", "calibrated", "mix", "own labels", "accuracy", "calibrated accuracy", "mix accuracy"):
+        print(f"{column}:", mean_over_sets(rows, lambda row, column=column: values(row, column)))
+    print("five labels:", mean_over_sets(rows, lambda row: values(row, "auto") + values(row, "five labels gain")))
+    hard = [row for row in rows if float(row["auto"]) < 0.85]
+    print("five labels gain, under 85:", mean_over_sets(hard, lambda row: values(row, "five labels gain")))
+    for name in ("calibrated", "mix"):
+        gains = {
+            each: lambda row, each=each: values(row, each) - values(row, "auto") for each in (name, f"{name} uneven")
+        }
+        for column, gain in gains.items():
+            print(f"{column} gain:", mean_over_sets(rows, gain))
+        print(
+            f"{name} uneven, gain in accuracy:",
+            mean_over_sets(rows, lambda row, name=name: values(row, f"{name} uneven accuracy gain")),
+        )
+        cases = np.concatenate([gain(row) for row in rows for gain in gains.values()])
+        print(f"{name}: {(cases < -0.03).sum()} of {len(cases)} cases lost over three points")
 
 
-def print_coverage(rows, out):
-    """Of the interval as it is, and with its usual spread fitted on the other data sets."""
-    rows = [row for row in rows if row["low"]]
-    sites = [list(AutoSummary.read(out / row["data"] / row["site"] / "summary.json").sites.values()) for row in rows]
-    scores, names = np.array([float(row["own_metric"]) for row in rows]), np.array([row["data"] for row in rows])
+def print_coverage(title, names, scores, ends_for):
+    """`ends_for` gives every row's interval, with its constants fitted on the rows that it is given."""
+    elsewhere = np.array([ends_for(names != name)[place] for place, name in enumerate(names)])
+    for how, (low, high) in {"as shipped": np.array(ends_for(None)).T, "fitted on the other sets": elsewhere.T}.items():
+        held = ((low <= scores) & (scores <= high)).sum()
+        print(f"{title}, {how}: held at {held} of {len(scores)}, with a mean width of {(high - low).mean():.2f}")
+
+
+def print_intervals(rows, pairs):
+    rows = [row for row in rows if row["left out"]]
+    sites = [list(map(Estimate.model_validate_json, row["left out"].split("|"))) for row in rows]
+    scores = np.array([float(row["own metric"]) for row in rows])
     ends = np.array([[next_site(each, spread) for each in sites] for spread in SPREADS])
     held = (ends[..., 0] <= scores) & (scores <= ends[..., 1])
-    fitted = [abs(held[:, names != name].mean(1) - LEVEL).argmin() for name in names]
-    as_it_is = np.array([next_site(each) for each in sites])
-    for title, (low, high) in {"As it is": as_it_is.T, "Fitted elsewhere": ends[fitted, range(len(rows))].T}.items():
-        count = ((low <= scores) & (scores <= high)).sum()
-        print(
-            f"{title}, the interval held at {count} of {len(rows)} sites; its mean width is {(high - low).mean():.2f}."
-        )
+
+    def with_several(fitted):
+        return list(map(next_site, sites)) if fitted is None else ends[abs(held[:, fitted].mean(1) - LEVEL).argmin()]
+
+    print_coverage("several sources", np.array([row["data"] for row in rows]), scores, with_several)
+    within = [Estimate.model_validate_json(row["within"]) for row in pairs]
+    scores, names = np.array([float(row["score"]) for row in pairs]), np.array([row["data"] for row in pairs])
+    kept = np.array(
+        [
+            METRICS[e.metric].skill(score, e.guessing) / METRICS[e.metric].skill(e.value, e.guessing)
+            for e, score in zip(within, scores, strict=True)
+        ]
+    )
+    weights = np.array([1 / (names == name).sum() for name in names])  # each data set counts the same
+
+    def shares(fitted):
+        return np.quantile(kept[fitted], [0.1, 0.5, 0.9], weights=weights[fitted], method="inverted_cdf")
+
+    print("skill kept from one source:", shares(slice(None)).round(2))
+    print_coverage(
+        "one source",
+        names,
+        scores,
+        lambda fitted: [borrowed(e, *[] if fitted is None else [shares(fitted)])[1] for e in within],
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("data", type=Path, nargs="*")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--sites", nargs="*")
+    parser.add_argument("--members", nargs="+", default=["dinov2-small"])
+    parser.add_argument("--steps", type=int)
     parser.add_argument("--baseline", type=Path)
-    parser.add_argument("--reorder", action="store_true")
+    parser.add_argument("--without", nargs="*", default=[], help="data sets to leave out of the printed means")
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    table, baseline = given.out / "suite.csv", given.out / "baseline.csv"
     for data in given.data:
-        for site in given.sites or farfield.inspect(data)["domains"]:
-            if not has_row(table, data, site):
-                figures = run_auto(data, site, given.out / data.stem / site, given.minutes)
-                append(table, {"data": data.stem, "site": site} | figures)
-        if given.baseline and not any(row["data"] == data.stem for row in read_rows(baseline)):
-            for row in run_baseline(given.baseline, data):
-                append(baseline, row)
-    if given.reorder:
-        reorder(given.data, given.out)
-    for folder in (given.out, given.out / "reordered"):
-        if rows := read_rows(folder / "suite.csv"):
-            print(f"\n{folder}")
-            print_means(rows, read_rows(baseline))
-        if len({row["data"] for row in rows if row["low"]}) > 1:
-            print_coverage(rows, folder)
+        measure(data, given)
+    if not given.data:
+        rows = [row for row in read_rows(given.out / "sites.csv") if row["data"] not in given.without]
+        print_scores([row for row in rows if row.get("calibrated")], read_rows(given.baseline))
+        print_intervals(rows, read_rows(given.out / "one-source.csv"))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""AutoGluon's MultiModalPredictor as a baseline for suite.py, in an environment that has autogluon.multimodal.
+"""AutoGluon's MultiModalPredictor as a baseline for `auto`, in an environment that has autogluon.multimodal.
 
     python benchmarks/with_autogluon.py MANIFEST [SITE...] [--minutes 5] [--backbone convnext_tiny.fb_in22k]
 
