@@ -48,9 +48,10 @@ with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     command = [sys.executable, "-m", "farfield", "serve", arguments.model, *options]
     server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
     try:
-        address = next(at[0] for line in server.stderr if (at := re.search(r"http://127.0.0.1:\d+", line)))
+        while not (address := re.search(r"http://127.0.0.1:\d+", line := next(server.stderr))):
+            print(line, end="", file=sys.stderr)
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(address)
+        page.goto(address[0])
         page.locator("#score p").wait_for()
         page.locator("#pictures img").wait_for()
         page.evaluate(WATCH)

@@ -255,23 +255,11 @@ def test_it_starts_without_a_picture_and_says_so(page, model, tmp_path, capsys):
     assert len(labels_in(out)) == 2 and "No longer at the site" in capsys.readouterr().err
 
 
-def trained_on(column, cells, pictures, tmp_path):
-    rows = [f"{file},{file.parts[-3]},{cells[n % 4]}" for n, file in enumerate(sorted(pictures.rglob("*.png")))]
-    (tmp_path / "data.csv").write_text("\n".join([f"path,domain,{column}", *rows]))
-    return farfield.load(farfield.train(tmp_path / "data.csv", out=tmp_path / "run", **TINY))
-
-
-def test_numbers_are_typed_as_people_write_them(page, pictures, tmp_path):
-    model, out, given = trained_on("value", "0123", pictures, tmp_path), tmp_path / "out", {}
+def test_numbers_are_typed_as_people_write_them(page, tmp_path):
+    model, out, given = farfield.load(make_v3.V3 / "regression"), tmp_path / "out", {}
     with opened(page, model, write_site(tmp_path / "site", [0, 1] * 4), out):
-        for typed, meant in {
-            "2,5": 2.5,
-            "-1": -1,
-            "2.125": 2.125,
-            "0,125": 0.125,
-            "12 um": "unit",
-            "1,250": "1250",
-        }.items():
+        cases = {"2,5": 2.5, "-1": -1, "2.125": 2.125, "0,125": 0.125, "12 um": "unit", "1,250": "1250"}
+        for typed, meant in cases.items():
             on_show(page)
             page.keyboard.type(typed)
             name = press(page, "Enter")
@@ -287,17 +275,17 @@ def test_numbers_are_typed_as_people_write_them(page, pictures, tmp_path):
         assert len(labels_in(out, "value")) == 3 and page.evaluate(FITS)
 
 
-def test_several_labels_are_ticked(page, pictures, tmp_path):
-    model, out = trained_on("label", ["round;red", "red", "round", ""], pictures, tmp_path), tmp_path / "out"
+def test_several_labels_are_ticked(page, tmp_path):
+    model, out = farfield.load(make_v3.V3 / "multilabel"), tmp_path / "out"
     with opened(page, model, write_site(tmp_path / "site", [0, 1] * 3), out):
         names = []
         for keys in ("12", "1", "", "2", "121"):
             on_show(page)
             page.keyboard.type(keys)
             names.append(press(page, "Enter"))
-        assert labels_in(out) == dict(zip(names, ["red;round", "red", "none", "round", "round"], strict=True))
+        assert labels_in(out) == dict(zip(names, ["large;red", "large", "none", "red", "red"], strict=True))
         expect(page.locator("#score")).to_contain_text("on 5 randomly drawn")
-        expect(page.locator("#groups h3")).to_have_text(["red (2)", "round (3)", "No label applies (1)"])
+        expect(page.locator("#groups h3")).to_have_text(["large (2)", "red (3)", "No label applies (1)"])
 
 
 def test_a_class_called_na_counts(page, oddly_named, tmp_path):
