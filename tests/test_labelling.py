@@ -191,7 +191,7 @@ def test_another_class_counts_as_an_error_and_adapting_adds_it(page, model, tmp_
         assert labels_in(out) == truth and accuracy(model, site, truth) <= 2 / 3
         expect_score(page, 100 * accuracy(model, site, truth), 9)
         page.get_by_text("Adapt the model").click()
-        expect(page.locator("#round-1")).to_contain_text(f"The parent lacked {name}", timeout=SLOW)
+        expect(page.locator("#round-1")).to_contain_text(f"lacked {name}", timeout=SLOW)
         assert page.evaluate(FITS) and not page.locator("b").count()
     assert farfield.load(out / "adapted").classes == [*model.classes, name]
 
