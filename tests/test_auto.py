@@ -311,3 +311,28 @@ def test_the_linear_head_is_logistic_regression_on_standardized_features(classes
     features = (features - features.mean(0)) / (features.std(0) + 0.1 * features.std(0).mean()) / np.sqrt(32)
     expected = LogisticRegression(C=10).fit(features, np.repeat(classes, 10)).predict_proba(features)
     assert [list(each.probabilities.values()) for each in model.predict(data)] == pytest.approx(expected, abs=5e-3)
+
+
+def test_it_reports_a_shortcut_and_a_wrong_label_and_its_remedy_runs(result, tmp_path, capsys):
+    assert read_json(result.model.parent / "summary.json")["shortcuts"] == []
+    for site, number, kind in np.ndindex(2, 20, 2):
+        picture = np.roll(pixels(site, kind, number) // 2 + 40, number, (0, 1))
+        picture[..., 0] += 80 * kind  # so that even these backbones know the class
+        picture[1:5, 1:5] |= np.uint8(255 * kind)
+        label = ["cat", "dog"][kind ^ (site == number == kind == 0)]
+        save(tmp_path / "data" / f"site{site}" / label / f"{kind}-{number}.png", picture)
+    marked = farfield.auto(tmp_path / "data", out=tmp_path / "a", **only("small"))
+    (found,) = read_json(tmp_path / "a/summary.json")["shortcuts"]
+    assert (found["kind"], found["label"], found["without_label"]) == ("mark", "dog", 0)
+    printed = " ".join("".join(capsys.readouterr()).split())
+    assert printed.index(found["description"]) < printed.index("Computing the features")
+    assert found["description"] in " ".join(
+        str(marked).split()
+    ) and "Possible shortcut: a mark" in marked.path.read_text("utf-8")
+    first = read_rows(tmp_path / "a/suspect-labels.csv")[0]
+    assert first["path"].endswith("site0/dog/0-0.png") and (first["label"], first["suggested"]) == ("dog", "cat")
+    options = only("small")
+    farfield.auto(
+        tmp_path / "data", out=tmp_path / "b", **options | {"settings": options["settings"] | found["remedy"]}
+    )
+    assert read_json(tmp_path / "b/summary.json")["shortcuts"] == []

@@ -71,9 +71,9 @@ def auto(
 ) -> AutoResult:
     """Train the best model that the minutes allow, test it by leaving each site out, and say what to expect of it.
 
-    It writes `out/model`, `out/report.html` and `out/summary.json`. A `target` site is kept out of everything and
-    scored at the end. The same call with more minutes goes on from what was done. `replay` is an earlier
-    summary.json, whose plan and settings are followed in place of the clock.
+    It writes `out/model`, `out/report.html`, `out/summary.json` and `out/suspect-labels.csv`. A `target` site is kept
+    out of everything and scored at the end. The same call with more minutes goes on from what was done. `replay` is an
+    earlier summary.json, whose plan and settings are followed in place of the clock.
 
     Example:
         print(farfield.auto("my-data", out="runs/best", minutes=15))
@@ -83,8 +83,11 @@ def auto(
         raise InputError(f"--minutes cannot be {minutes}: give a positive number, such as 30.")
     from farfield.automl import folder
     from farfield.automl.clock import Clock
+    from farfield.automl.shortcuts.search import search_pool
     from farfield.automl.summary import AutoSummary
+    from farfield.automl.suspects import SUSPECTS_FILE, suspect_labels, write_suspects
     from farfield.report.auto_page import auto_page, leaderboard
+    from farfield.report.data_faults import with_data_faults
     from farfield.study.cluster import open_runner
     from farfield.study.planner import Planner, find_domains, make_fold
     from farfield.study.records import SUMMARY_FILE
@@ -108,14 +111,19 @@ def auto(
             planner, fold.sources, seed, path, runner, clock, own, earlier.pictures if earlier else 0
         )
         search.examples = page.mistakes
+        shortcuts = search_pool(search.pool, search.task, clock)
         with locked(path):
             summary, final = folder.run_search(search, given, replayed)
+            summary.shortcuts = [each.shortcut for each in shortcuts]
+            suspects = suspect_labels(final.model.task, final.within, final.left_out)
+            write_suspects(path / SUSPECTS_FILE, suspects)
             summary.minutes, summary.download_minutes = round(clock.used / 60, 2), round(clock.downloading / 60, 2)
             summary.write(path / SUMMARY_FILE)
             if fold.target:
                 folder.score_target(search, final.model, fold.target, summary)
                 summary.write(path / SUMMARY_FILE)
             report = auto_page(summary, final, f"A model for {planner.path.name}", Path(out, "model"))
+            report = with_data_faults(report, shortcuts, suspects, Path(out, SUSPECTS_FILE), page.mistakes)
             report.write(path / folder.PAGE_FILE)
     places = Path(out, "model"), Path(out, folder.PAGE_FILE)
     parts = [wrapped(report.verdict[0]), wrapped(" ".join(report.verdict[1:])), plain(leaderboard(summary))]

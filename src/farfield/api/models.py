@@ -8,6 +8,7 @@ from typing import Any
 from farfield.core.assignments import data_settings, flatten
 from farfield.core.errors import InputError
 from farfield.core.settings import DataSettings
+from farfield.data.cleaning import Cleaning
 from farfield.data.dataset import Dataset
 from farfield.data.inputs import Inputs
 from farfield.data.preprocessing import Preprocessing
@@ -63,6 +64,8 @@ def predict(
 def settings_for(card: ModelCard, settings: Mapping[str, Any] | None, skip_bad: bool) -> DataSettings:
     """Those under which data is read for this model."""
     given = flatten(settings or {}) | ({"data.skip_bad": True} if skip_bad else {})
+    for name in sorted(given.keys() & {f"data.{each}" for each in Cleaning.model_fields}):
+        raise InputError(f"{name} is part of a model, which applies it by itself: give it to `auto` or `train`.")
     return data_settings(card.make_task().data_settings | given, alone=True)
 
 

@@ -16,6 +16,7 @@ from farfield.automl.pool import Pool
 from farfield.automl.portfolio import shortlist
 from farfield.automl.search import Search
 from farfield.automl.summary import AutoSummary, add_candidates, add_findings
+from farfield.automl.suspects import SUSPECTS_FILE
 from farfield.core.console import say, warn
 from farfield.core.errors import InputError, abridge, unknown
 from farfield.core.settings import AutoSettings
@@ -44,7 +45,7 @@ def earlier_summary(planner: Planner, sources: tuple[str, ...], seed: int, out: 
     """It also makes sure that the folder may be written to."""
     refuse_other_kinds(out, SUMMARY_FILE)
     earlier = AutoSummary.read(out / SUMMARY_FILE) if AutoSummary.is_at(out / SUMMARY_FILE) else None
-    files = [out / each for each in (SUMMARY_FILE, PAGE_FILE, TARGET_FILE)]
+    files = [out / each for each in (SUMMARY_FILE, PAGE_FILE, TARGET_FILE, SUSPECTS_FILE)]
     planner.guard().claim(files, folders=[out / "model", out / TRIALS_FOLDER], ours=lambda path: bool(earlier))
     if earlier and (tuple(earlier.sources), earlier.seed) != (sources, seed):
         raise _other_work(out, f"on {abridge(earlier.sources)} with the seed {earlier.seed}")
@@ -66,7 +67,7 @@ def new_search(
     read: int,
 ) -> Search:
     """It reads at least `read` samples of each site, says what is to be learned, and writes nothing."""
-    pool = Pool(planner, sites, seed, max(LEAST_READING, READING_SHARE * clock.seconds), read)
+    pool = Pool(planner, sites, seed, max(LEAST_READING, READING_SHARE * clock.seconds), read, own.balance)
     info, given = pool.entries[0].info, planner.request.given
     plain = info.spacing is None and info.shape[1] == 3
     candidates = shortlist(planner.task.family, runner.kind, own.candidates, given, plain_pictures=plain)

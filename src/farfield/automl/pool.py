@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from farfield.automl.shortcuts.balance import balanced
 from farfield.core.console import say
 from farfield.core.errors import InputError
 from farfield.core.names import fold
@@ -37,7 +38,15 @@ class Fold:
 class Pool:
     """All that `auto` may see. The held-out site and the sources' test splits never enter."""
 
-    def __init__(self, planner: Planner, sites: tuple[str, ...], seed: int, seconds: float, at_least: int = 0) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        sites: tuple[str, ...],
+        seed: int,
+        seconds: float,
+        at_least: int = 0,
+        balance: str | None = None,
+    ) -> None:
         """It reads as many samples as it can in about `seconds`, and `at_least` so many of each site."""
         self.planner, self.sites, self.seed = planner, sites, seed
         self.given = [
@@ -45,6 +54,7 @@ class Pool:
             for each in planner.dataset.samples
             if each.domain in sites and each.splits != ("test",)
         ]
+        self.given = balanced(self.given, planner.dataset, balance, seed) if balance else self.given
         classes = planner.task.classes_of(self.given)
         self.least_pictures, self._classes = max(LEAST_OF_A_SITE, 2 * len(classes)), set(map(fold, classes))
         self._by_name = dict(zip(self.given, self._places(self.given, lambda each: each.name), strict=True))

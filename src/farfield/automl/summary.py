@@ -7,6 +7,7 @@ from farfield.automl.final_model import FinalModel
 from farfield.automl.next_site import borrowed
 from farfield.automl.plan import minutes_for_an_estimate
 from farfield.automl.search import Search
+from farfield.automl.shortcuts.finding import Shortcut
 from farfield.automl.table import LeftOutTable
 from farfield.metrics.metric import Estimate
 from farfield.storage.records import Record, Stored
@@ -58,6 +59,7 @@ class AutoSummary(Record):
     tried: list[Tried] = []  # each candidate alone
     averages: list[Tried] = []  # of the first two frozen candidates, the first three, and so on
     skipped: dict[str, str] = {}
+    shortcuts: list[Shortcut] = []
 
 
 def add_findings(summary: AutoSummary, search: Search, final: FinalModel, efforts: dict[str, Effort]) -> None:

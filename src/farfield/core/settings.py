@@ -23,6 +23,12 @@ def _rising(ends: tuple[float, float]) -> tuple[float, float]:
     return ends
 
 
+def _in_fours(shares: tuple[float, ...]) -> tuple[float, ...]:
+    if len(shares) % 4 or any(shares[at] >= shares[at + 2] for at in range(len(shares)) if at % 4 < 2):
+        raise ValueError("give left, top, right and bottom for each box, such as 0,0,0.2,0.1")
+    return shares
+
+
 IGNORED = -100  # the label that neither trains nor scores: torch's own default
 COLOUR = 1 << 24  # added to the 0xRRGGBB of a colour mask, to keep it apart from plain numbers
 TaskName = str
@@ -41,6 +47,7 @@ Bands = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
     AS_LIST,
 ]
+Boxes = Annotated[tuple[Fraction, ...], AfterValidator(_in_fours), AS_LIST]
 Interval = Annotated[tuple[float, float], AfterValidator(_rising), AS_LIST]
 
 
@@ -73,6 +80,14 @@ class DataSettings(Section):
     as_classes: bool = Field(False, description="Take folders and labels as classes, whatever else they look like")
     accept_drafts: bool = Field(False, description="`adapt` also learns from predicted masks that nobody changed")
     bands: Bands | None = Field(None, description="Up to three of a picture's bands or pages, counted from 1")
+    hide: Boxes = Field((), description="Boxes to blank: left,top,right,bottom of each, as shares of the picture")
+    hide_border: float = Field(0, ge=0, lt=0.5, description="Share of the picture to blank on each of its sides")
+    hide_background: bool = Field(False, description="Blank the colour of a picture's edge, where that is plain")
+    grey: bool = Field(False, description="Turn every picture grey")
+    even_colours: bool = Field(False, description="Give each picture's colours the same mean and contrast")
+    detail: Annotated[int, Field(ge=8, le=2048)] | None = Field(
+        None, description="Shrink every picture to this side first, so that none is sharper than another"
+    )
     ct: bool | None = Field(None, description="The scans are CT, in Hounsfield units; default, found")
     ct_window: Interval | None = Field(
         None, description="Hounsfield units seen, as -150,250; default, the foreground's or -1000,400"
@@ -197,6 +212,9 @@ class AutoSettings(Section):
     """Of `auto` as a whole, so no run stores them."""
 
     candidates: Names | None = Field(None, description="Try only these, in this order; default, all that suit")
+    balance: str | None = Field(
+        None, description="site, or a manifest's column: leave out samples until it says nothing of the class"
+    )
     review_accuracy: float = Field(0.95, gt=0, le=1, description="What the pictures not marked for review should reach")
     milliseconds: PositiveFloat | None = Field(
         None, description="Longest time that the model may take for one input here"

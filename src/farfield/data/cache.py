@@ -71,7 +71,8 @@ def cached(sample: Sample, decoding: Decoding) -> CachedSample:
 
 def _file(sample: Sample, decoding: Decoding) -> Path:
     paths = [str(path.absolute()) for path in sample.files]
-    return cache_file("samples", DECODER_VERSION, paths, sample.named_values, sample.recoding, decoding)
+    rules = [decoding, decoding.cleaning] if decoding.cleaning else [decoding]
+    return cache_file("samples", DECODER_VERSION, paths, sample.named_values, sample.recoding, *rules)
 
 
 def _intact_info(file: Path, stamp: str) -> SampleInfo | None:

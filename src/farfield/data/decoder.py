@@ -1,7 +1,7 @@
 """A sample's files to the arrays that a model sees. It is the one preprocessing of training and prediction."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from farfield.core.errors import InputError
 from farfield.core.names import fold
+from farfield.data.cleaning import Cleaning
 from farfield.data.dataset import Sample
 from farfield.formats import hounsfield, mask_files, pictures, scan_files, scans
 from farfield.formats.annotations import annotations_in
@@ -38,6 +39,7 @@ class Decoding:
     own_scale: bool = False
     clips_air: bool = True
     raw_values: bool = False
+    cleaning: Cleaning | None = field(default=None, repr=False)  # the cache's key has it only where it is set
 
 
 class SampleInfo(BaseModel):
@@ -144,6 +146,7 @@ def _read_pictures(sources: list[Source], decoding: Decoding) -> tuple[np.ndarra
         if rgb.shape != rgbs[0].shape:
             raise InputError(f"{source.path} and {sources[0].path} differ in size: register the modalities first.")
     digest = _digest(np.concatenate([np.resize(each, rgbs[0].shape) for each in identities]))
+    rgbs = [decoding.cleaning.apply(rgb) for rgb in rgbs] if decoding.cleaning else rgbs
     image = np.concatenate([pictures.resize(rgb, decoding.size) if decoding.size else rgb for rgb in rgbs], axis=2)
     shape = (1, image.shape[2], image.shape[0], image.shape[1])
     info = SampleInfo(digest=digest, shape=shape, levels=tuple(levels), notes=tuple(notes))

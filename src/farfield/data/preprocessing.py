@@ -14,6 +14,7 @@ from farfield.core.settings import DataSettings
 from farfield.core.threads import map_ahead
 from farfield.data import mask_meaning
 from farfield.data.cache import CachedSample, cached, reading_threads
+from farfield.data.cleaning import Cleaning
 from farfield.data.dataset import Dataset
 from farfield.data.decoder import Decoding, SampleInfo, check_channels
 from farfield.data.value_scale import ValueScale
@@ -49,12 +50,18 @@ class Preprocessing(Stored):
     own_scale: bool = False  # each deep picture is shifted and scaled by its own range, and not by `scale`
     clips_air: bool = True  # padding far below air counts as air in a CT scan
     raw_values: bool = False  # DICOM's window, bit depth, tables and padding, and NRRD's units, are not applied
+    cleaning: Cleaning | None = None
 
     @classmethod
     def from_sources(cls, entries: Sequence[CachedSample], dataset: Dataset, settings: DataSettings, size: int) -> Self:
         infos = [entry.info for entry in entries]
         scale = Scale.of([levels for info in infos for levels in info.levels])
         pictures = cls(size=size, white=scale.white, black=scale.black, floats=scale.floats, bands=settings.bands)
+        pictures.cleaning = Cleaning.of(settings)
+        if pictures.cleaning and infos[0].spacing:
+            raise InputError(f"{min(pictures.cleaning.settings)} is for pictures: leave it out for scans.")
+        if settings.detail and infos[0].mask_values:
+            raise InputError("data.detail is for one answer a picture: for masks, use model.scale.")
         if not any(info.mask_values for info in infos):
             return pictures
         spacings = [info.spacing[1:] for info in infos if info.spacing]
@@ -78,7 +85,9 @@ class Preprocessing(Stored):
         classes = tuple(zip(self.masks.names, self.masks.values, strict=True)) if self.masks else ()
         size = None if self.masks else self.size
         rules = {"own_scale": self.own_scale, "clips_air": self.clips_air, "raw_values": self.raw_values}
-        return Decoding(size, self.scale, self.bands, self.channels, classes, self.ct_windows, **rules)
+        return Decoding(
+            size, self.scale, self.bands, self.channels, classes, self.ct_windows, cleaning=self.cleaning, **rules
+        )
 
     @property
     def data_settings(self) -> dict[str, Any]:
@@ -191,6 +200,7 @@ def _rules_for(entry: CachedSample, decoding: Decoding) -> tuple[object, ...]:
         (entry.info.levels, decoding.scale, decoding.own_scale) if entry.info.levels else None,
         any(entry.info.ct) and decoding.clips_air,
         decoding.raw_values and not all(map(is_picture, entry.sample.images)),
+        *([decoding.cleaning] if decoding.cleaning else []),
     )
 
 

@@ -54,15 +54,20 @@ def export_onnx(model: Model, out: Path, overwrite: bool) -> float:
     program.model.graph.metadata_props.clear()
     program.model.metadata_props.update(_metadata(model))
     # Steps that decide by objects can turn a rounding error into a large one, so the strict check leaves them out.
-    smooth = _without(card, CloserLook, RemoveSmall)
+    uncleaned = card.model_copy(update={"preprocessing": card.preprocessing.model_copy(update={"cleaning": None})})
+    smooth = _without(uncleaned, CloserLook, RemoveSmall)
     content = _content(program.model_proto, smooth)
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     counts = (1, 3 if card.architecture.slices else 7)
     difference = float(np.max([_difference(session, predictor, _probes(card, count)) for count in counts]))
     if smooth.steps != card.steps and not card.preprocessing.takes_scans:
-        content = _content(program.model_proto, card)
+        content = _content(program.model_proto, uncleaned)
         session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
         difference = float(np.max([difference, _difference_with_steps(session, Model(card, predictor))]))
+    if card.preprocessing.cleaning:
+        content = _content(program.model_proto, card)
+        whole = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+        difference = float(np.max([difference, _difference_with_cleaning(whole, session, card)]))
     if not difference <= TOLERANCE:
         raise RunError(
             f"onnxruntime differs from PyTorch by {difference:.2g} in probability, so {out} was not written: "
@@ -122,6 +127,19 @@ def _difference_with_steps(session: Any, model: Model) -> float:
             ours = np.where(removed, np.eye(len(ours))[0, :, None, None], ours)
             theirs = session.run(None, {"images": probe[None] / np.float32(255)})[0]
             differences.append(np.quantile(np.abs(theirs - ours), 0.999))
+    return float(np.median(differences))
+
+
+def _difference_with_cleaning(whole: Any, uncleaned: Any, card: ModelCard) -> float:
+    """How far the graph that cleans its pictures is from the one that is given them as `predict` cleans them."""
+    assert card.preprocessing.cleaning
+    differences = []
+    for probe in (_probes(card, 5, margin=7) * 255).to(torch.uint8).numpy():
+        modalities = np.split(probe.transpose(1, 2, 0), len(probe) // 3, axis=2)
+        cleaned = np.dstack([card.preprocessing.cleaning.apply(each) for each in modalities]).transpose(2, 0, 1)
+        ours = uncleaned.run(None, {"images": cleaned[None] / np.float32(255)})[0]
+        theirs = whole.run(None, {"images": probe[None] / np.float32(255)})[0]
+        differences.append(np.quantile(np.abs(theirs - ours), 0.999) / max(1, np.abs(ours).max()))
     return float(np.median(differences))
 
 

@@ -199,7 +199,7 @@ class Model:
         """The sample's (slices, rows, columns, channels). A picture that was resized for the model is read again."""
         decoding = self.card.preprocessing.decoding
         is_resized = decoding.size and not decoded.grid
-        return (decode(sample, replace(decoding, size=None)) if is_resized else decoded).arrays["image"]
+        return (decode(sample, replace(decoding, size=None, cleaning=None)) if is_resized else decoded).arrays["image"]
 
     def assess(
         self, entries: Sequence[CachedSample], title: str = "Scoring", *, thorough: bool = True
@@ -227,6 +227,11 @@ class Model:
             "Method": card.method,
             "Trained on": sites_in_words(card.source_domains),
             "Classes": abridge(card.classes, 30),
+            **(
+                {"Every picture is cleaned by": card.preprocessing.cleaning.in_words()}
+                if card.preprocessing.cleaning
+                else {}
+            ),
             "Time for one input": f"{1000 * seconds:.0f} ms here, on the {self.module.device.type.upper()}",
             "Size": f"{sum(each.nbytes for each in self.module.state_dict().values()) / 1e6:.1f} MB",
         }

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnxscript import opset18 as op
 from onnxscript import script, values
 
+from farfield.data.cleaning import EVEN_DEVIATION, EVEN_MEAN, PLAIN, SAME_COLOUR, Cleaning
 from farfield.geometry.closer_look import MAIN, MARGIN, NARROWEST
 from farfield.geometry.sliding_window import OVERLAP
 from farfield.pipeline.card import ModelCard
@@ -39,9 +40,65 @@ def in_8_bits(images, sides):
 
 
 @script(OURS)
+def as_pillow_resizes(images, sides):
+    narrowed = in_8_bits(images, op.Concat(op.Shape(images, start=2, end=3), sides[1:], axis=0))
+    return in_8_bits(narrowed, sides)
+
+
+@script(OURS)
 def whole_picture(images, batch_shape):
-    narrowed = in_8_bits(images, op.Concat(op.Shape(images, start=2, end=3), batch_shape[3:], axis=0))
-    return OURS.Networks(op.Reshape(in_8_bits(narrowed, batch_shape[2:]), batch_shape))
+    return OURS.Networks(op.Reshape(as_pillow_resizes(images, batch_shape[2:]), batch_shape))
+
+
+@script(OURS)
+def by_modality(images):
+    """(N × modalities, 3, H, W), in levels from 0 to 255."""
+    return op.Round(op.Reshape(images, op.Concat([-1, 3], op.Shape(images, start=2), axis=0)) * 255.0)
+
+
+@script(OURS)
+def rim(images):
+    rows, columns = op.Gather(images, [0, -1], axis=2), op.Gather(images, [0, -1], axis=3)
+    return op.Concat(op.Reshape(rows, [0, 0, 1, -1]), op.Reshape(columns, [0, 0, 1, -1]), axis=3)
+
+
+@script(OURS)
+def without_background(images, same_colour, plain):
+    levels = by_modality(images)
+    outermost = rim(levels)
+    darker, _ = op.TopK(outermost, op.Div(op.Shape(outermost, start=3), 2) + 1, largest=0)
+    alike = op.Cast(op.ReduceMax(op.Abs(levels - op.ReduceMax(darker, [3])), [1]) <= same_colour, to=FLOAT)
+    hidden = alike * op.Cast(op.ReduceMean(op.Cast(rim(alike), to=DOUBLE), [3]) >= plain, to=FLOAT)
+    return op.Reshape(levels * (1.0 - hidden) / 255.0, op.Shape(images))
+
+
+@script(OURS)
+def touched(length, starts, ends):
+    """(boxes, length): 1 for each pixel that a box's range touches."""
+    extent, places = op.Cast(length, to=DOUBLE), op.Cast(op.Range(0, op.Squeeze(length), 1), to=DOUBLE)
+    return op.Cast(op.And(places >= op.Floor(starts * extent), places < op.Ceil(ends * extent)), to=FLOAT)
+
+
+@script(OURS)
+def without_boxes(images, lefts, tops, rights, bottoms):
+    rows = touched(op.Shape(images, start=2, end=3), tops, bottoms)
+    columns = touched(op.Shape(images, start=3), lefts, rights)
+    return images * op.Cast(op.MatMul(op.Transpose(rows), columns) < 0.5, to=FLOAT)
+
+
+@script(OURS)
+def in_grey(images):
+    levels = by_modality(images)
+    grey = op.Floor((op.ReduceSum(levels, [1]) + 0.5) / 3.0) / 255.0
+    return op.Reshape(op.Expand(grey, op.Shape(levels)), op.Shape(images))
+
+
+@script(OURS)
+def in_even_colours(images, mean, deviation):
+    levels = op.Cast(op.Round(images * 255.0), to=DOUBLE)
+    centred = levels - op.ReduceMean(levels, [2, 3])
+    scores = centred / op.Max(op.Sqrt(op.ReduceMean(centred * centred, [2, 3])), op.Cast(1, to=DOUBLE))
+    return op.Clip(op.Cast(op.Round(mean + deviation * scores), to=FLOAT), 0.0, 255.0) / 255.0
 
 
 @script(OURS)
@@ -145,7 +202,15 @@ def without_small_objects(probabilities, share, across_classes):
 FUNCTIONS = [
     resized,
     in_8_bits,
+    as_pillow_resizes,
     whole_picture,
+    by_modality,
+    rim,
+    without_background,
+    touched,
+    without_boxes,
+    in_grey,
+    in_even_colours,
     placed,
     blended,
     object_areas,
@@ -155,12 +220,24 @@ FUNCTIONS = [
 ]
 
 
+def _cleaning_steps(cleaning: Cleaning) -> list[tuple]:
+    """In the order of `Cleaning.apply`."""
+    steps = [
+        (cleaning.hide_background, (without_background, np.float32(SAME_COLOUR), PLAIN)),
+        (cleaning.boxes, (without_boxes, *np.array(cleaning.boxes, float).T[..., None])),
+        (cleaning.grey, (in_grey,)),
+        (cleaning.even_colours, (in_even_colours, float(EVEN_MEAN), float(EVEN_DEVIATION))),
+        (cleaning.detail, (as_pillow_resizes, [cleaning.detail] * 2)),
+    ]
+    return [step for is_set, step in steps if is_set]
+
+
 def for_any_picture(networks: onnx.ModelProto, card: ModelCard) -> onnx.ModelProto:
     """The input and the output keep their names, and an input of the networks' own size is not resized."""
     given, wanted = networks.graph.input[0], networks.graph.output[0]
     channels, *window = card.architecture.input_shape
     windows, dense = card.preprocessing.windows, len(wanted.type.tensor_type.shape.dim) == 4
-    batch_shape, steps = [-1, channels, *window], []
+    batch_shape, steps = [-1, channels, *window], _cleaning_steps(card.preprocessing.cleaning or Cleaning())
     if dense:
         weight = np.outer(*(np.minimum(np.arange(1, side + 1), np.arange(side, 0, -1)) for side in window))
         zeros, looks = np.zeros((1, len(card.classes), 1, 1), np.float32), 1 + (CloserLook() in card.steps)

@@ -26,7 +26,7 @@ from farfield.models.bank import FeatureBank
 from farfield.models.network import Network
 from farfield.models.predictor import Predictor, PredictorOutput
 from farfield.tasks.calibrator import Calibrator
-from farfield.tasks.outcomes import Answer, Outcome, Score, by_domain
+from farfield.tasks.outcomes import Answer, Doubt, Outcome, Score, by_domain
 from farfield.tasks.output import Output
 from farfield.tasks.steps import Review, Step, Temperature, Thresholds
 from farfield.tasks.thresholds import Detection
@@ -310,6 +310,17 @@ class Task(ABC):
             for domain, part in parts.items()
             for metric, (value, n) in self.summarize(part).items()
         ]
+
+    def labels_of(self, entries: Sequence[CachedSample]) -> dict[str, np.ndarray]:
+        """The targets as questions of yes or no: by name, 1 or 0 for each entry, or NaN where it is unknown."""
+        table = np.zeros((len(self.classes), len(entries)))
+        for place, entry in enumerate(entries):
+            table[self.classes_in(entry), place] = 1
+        return dict(zip(self.classes, table, strict=True))
+
+    def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
+        """The labels that these outcomes speak against, in any order."""
+        return []
 
     def least_unlabelled(self) -> int:
         """Fewer samples of a new site cannot guide an adaptation without labels."""

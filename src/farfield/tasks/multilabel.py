@@ -25,7 +25,7 @@ from farfield.tasks.calibrator import ContestCalibrator
 from farfield.tasks.classification.confidence import fit_temperature
 from farfield.tasks.clusters import Clusters
 from farfield.tasks.label_form import LabelForm
-from farfield.tasks.outcomes import Answer, Outcome
+from farfield.tasks.outcomes import Answer, Doubt, Outcome
 from farfield.tasks.output import Output, Reading, as_row, how_thresholds_were_set
 from farfield.tasks.steps import Review, Step, Temperature, Thresholds, with_step
 from farfield.tasks.thresholds import Detection, checked, fit_thresholds, on_sensitivity
@@ -239,6 +239,19 @@ class MultiLabel(Task):
     def are_right(self, outcomes: Sequence[Outcome]) -> np.ndarray:
         references = self.references(outcomes)
         return ((self.found(outcomes) == references) | np.isnan(references)).all(1)
+
+    def labels_of(self, entries: Sequence[CachedSample]) -> dict[str, np.ndarray]:
+        return dict(zip(self.classes, np.array([self._truth(each.sample) for each in entries]).T, strict=True))
+
+    def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
+        """The score is the probability that the least likely of a sample's labels, present or absent, is wrong."""
+        found, names = [], np.array(self.classes)
+        for each, true in zip(outcomes, self.references(outcomes), strict=True):
+            wrong = np.nan_to_num(abs(each.result - true))
+            changed = (wrong > 0.5) | (np.arange(len(wrong)) == wrong.argmax())
+            label, suggested = (";".join(names[present]) for present in (true == 1, (true == 1) ^ changed))
+            found.append(Doubt(each.sample, label, suggested, float(wrong.max())))
+        return found
 
     def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
         summary = super().summarize(outcomes)

@@ -40,6 +40,16 @@ class Outcome:
         return cls(entry.sample, patient_of(entry), answer.features, answer.style, **findings)
 
 
+@dataclass(frozen=True, slots=True)
+class Doubt:
+    """A label that a model disagrees with, which had not learned from it."""
+
+    sample: Sample
+    label: str
+    suggested: str
+    score: float  # from 0 to 1; the higher, the likelier a mistake
+
+
 class Score(Stored):
     split: str
     domain: str  # empty for the split as a whole

@@ -22,7 +22,7 @@ from farfield.models.network import Network
 from farfield.models.predictor import Predictor
 from farfield.tasks.base import Task
 from farfield.tasks.calibrator import Calibrator
-from farfield.tasks.outcomes import Answer, Outcome
+from farfield.tasks.outcomes import Answer, Doubt, Outcome
 from farfield.tasks.output import Output, Reading, as_row
 from farfield.tasks.steps import Margin, Review, Step, Temperature, with_step
 
@@ -180,6 +180,24 @@ class Regression(Task):
         errors = np.subtract(*self.arrays(outcomes)[:2])
         found = {"bias": errors} | ({"coverage": abs(errors) <= self.margin.width} if self.margin else {})
         return super().summarize(outcomes) | {name: (float(each.mean()), len(each)) for name, each in found.items()}
+
+    def labels_of(self, entries: Sequence[CachedSample]) -> dict[str, np.ndarray]:
+        values = np.array(_values([each.sample for each in entries]))
+        middle = min(np.median(values), values[values < values.max()].max(initial=values.min()))
+        return {
+            f"above {figure(middle)}": 1.0 * (values > middle),
+            f"at most {figure(middle)}": 1.0 * (values <= middle),
+        }
+
+    def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
+        """The score is a half for an error of three times the mean error."""
+        said, true = (each.ravel() for each in self.arrays(outcomes)[:2])
+        errors = abs(said - true)
+        scores = errors**2 / (errors**2 + ((3 * errors.mean()) ** 2 or 1))
+        return [
+            Doubt(each.sample, f"{each.sample.value:.10g}", f"{value:.4g}", score)
+            for each, value, score in zip(outcomes, said.tolist(), scores.tolist(), strict=True)
+        ]
 
     def in_words(self) -> str:
         return f"a number, whose mean is {figure(self.scale.mean)},"

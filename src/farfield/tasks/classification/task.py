@@ -22,7 +22,7 @@ from farfield.tasks.base import Task
 from farfield.tasks.classification.calibrator import ClassCalibrator
 from farfield.tasks.classification.counts import Counts
 from farfield.tasks.classification.output import ClassOutput
-from farfield.tasks.outcomes import Outcome, have_probabilities
+from farfield.tasks.outcomes import Doubt, Outcome, have_probabilities
 from farfield.tasks.steps import Step, Thresholds, with_step
 from farfield.tasks.thresholds import Detection, checked
 
@@ -191,6 +191,15 @@ class Classification(Task):
         return Counts(
             self.names(each.sample for each in outcomes), outcomes, self.references(outcomes), self.said(outcomes)
         )
+
+    def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
+        """The score is the likeliest other class's share of the probability that it and the label have together."""
+        found = []
+        for each, index in zip(outcomes, self.references(outcomes), strict=True):
+            other = np.where(np.arange(len(self.classes)) == index, -1, each.result).argmax()
+            score = float(each.result[other] / (each.result[other] + each.result[index]))
+            found.append(Doubt(each.sample, self.classes[index], self.classes[other], score))
+        return found
 
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
         unknown = self.names(entry.sample for entry in entries)[len(self.classes) :]

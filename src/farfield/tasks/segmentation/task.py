@@ -29,7 +29,7 @@ from farfield.models.network import Network
 from farfield.models.predictor import Predictor, PredictorOutput
 from farfield.tasks.base import Task, refuse_settings
 from farfield.tasks.calibrator import Calibrator
-from farfield.tasks.outcomes import Answer, Outcome
+from farfield.tasks.outcomes import Answer, Doubt, Outcome, by_domain
 from farfield.tasks.segmentation.measurements import measure
 from farfield.tasks.segmentation.output import MaskOutput
 from farfield.tasks.segmentation.plan import planned_settings, thinnest
@@ -180,6 +180,19 @@ class Segmentation(Task):
                 own |= {measurement: ours[measurement], f"reference_{measurement}": theirs[measurement]}
             scores |= {f"{metric}/{name}": value for metric, value in own.items()}
         return scores
+
+    def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
+        """The score is how far a sample's Dice lies below the median of its site, as a share of that median.
+
+        A site where the model finds little therefore does not fill the list.
+        """
+        found = []
+        for part in by_domain(outcomes).values():
+            usual = float(np.median([each.result for each in part]))
+            for each in part:
+                score = max(0, float(usual - each.result) / max(usual, 0.5))
+                found.append(Doubt(each.sample, str(each.sample.mask), "", score))
+        return found
 
     def least_unlabelled(self) -> int:
         return 3

@@ -1,0 +1,99 @@
+"""Whether the colour of the pictures' border tells a label, and which cleaning ends that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from farfield.automl.shortcuts.comparison import Clue, Comparison
+from farfield.automl.shortcuts.marks import depths_of
+from farfield.data.cleaning import Cleaning, background
+
+SIDE, BAND = 56, 3  # pixels of the pictures that are searched, and of their border
+LEAST_GAP = 0.65
+LEAST_LEVELS = 4  # by which the two sides' colours differ; less is the rounding of a file's format
+SETS_OFF = 0.9  # the share of pictures whose middle differs from their border in the same way, if they have a subject
+# How red, green and blue make each measure, and the words for its low and its high end.
+MEASURES = {
+    ("darker", "brighter"): (1 / 3, 1 / 3, 1 / 3),
+    ("bluer", "less blue"): (1, 0, -1),
+    ("less red", "redder"): (1, -1, 0),
+    ("less green", "greener"): (0, 1, -1),
+}
+MIX = np.array(list(MEASURES.values())).T
+MIDDLE = depths_of(SIDE) >= SIDE // 3
+WIDTHS = (0.05, 0.1, 0.15, 0.2)
+CAST, FADED = 0.6, 0.1  # of the border's difference in colour: more in the middle is a cast, and less is none
+MOST = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    clue: Clue
+    looks: str  # the borders that have the cue, such as "darker"
+    remedy: Cleaning
+    is_cured: bool  # or else the remedy only weakens it
+
+
+def find_background(thumbnails: np.ndarray, comparisons: Sequence[Comparison], hidden: float = 0) -> Background | None:
+    """Search (samples, side, side, 3) pictures, of whose sides the share `hidden` is blank already.
+
+    A scene, such as a forest from above, fills its frame, and its border rightly tells what it is. So a border counts
+    only where pictures have a subject that is set off from it.
+    """
+    pictures = np.ascontiguousarray(thumbnails[:, :: (step := thumbnails.shape[1] // SIDE), ::step])
+    border, middle = np.median(pictures[:, _band(hidden)], axis=1) @ MIX, pictures[:, MIDDLE].mean(1) @ MIX
+    found = []
+    for comparison in (_from_the_coloured_side(each, border) for each in comparisons):
+        for words, values in zip(MEASURES, border.T, strict=True):
+            cue, _, thresholds = comparison.best_split(values)
+            if abs(comparison.gap(cue)) < LEAST_GAP or abs(comparison.gap(values)) < LEAST_LEVELS:
+                continue
+            is_high = bool(comparison.gap(cue) > 0)
+            clue = Clue(
+                comparison, cue == is_high, len(comparisons) * len(MEASURES) * thresholds * comparison.p_value(cue)
+            )
+            set_off = comparison.shares(np.hstack([middle - border > LEAST_LEVELS, border - middle > LEAST_LEVELS]))
+            if clue.holds(LEAST_GAP) and set_off.max() >= SETS_OFF:
+                found.append((clue, words[is_high]))
+    if not found:
+        return None
+    clue, looks = max(found, key=lambda each: each[0].rank)
+    return Background(clue, looks, *_remedy(pictures, clue.comparison, hidden))
+
+
+def _from_the_coloured_side(comparison: Comparison, border: np.ndarray) -> Comparison:
+    """Of two classes, a finding names the one whose border is further from grey."""
+    return comparison.mirrored() if comparison.rest and comparison.gap(abs(border[:, 1:]).sum(1)) < 0 else comparison
+
+
+def _band(depth: float) -> np.ndarray:
+    """The pixels that would be the border if this share were cut from each side."""
+    depths = depths_of(SIDE) - np.ceil(depth * SIDE)
+    return (depths >= 0) & (depths < BAND)
+
+
+def _remedy(pictures: np.ndarray, comparison: Comparison, hidden: float) -> tuple[Cleaning, bool]:
+    """Choose a cleaning by how far into the pictures the border's colour reaches, and say if it removes all of it."""
+    colour = np.median(comparison.gap(pictures)[_band(hidden)], axis=0)
+
+    def strength(pictures: np.ndarray) -> np.ndarray:
+        """For each pixel, how much of the border's difference in colour it has."""
+        return comparison.gap(pictures) @ colour / max(1, colour @ colour)
+
+    def has_faded(strengths: np.ndarray, depth: float) -> bool:
+        return bool(strengths[_band(depth)].mean() - max(0, within) < FADED)
+
+    if (within := float(np.median((before := strength(pictures))[MIDDLE]))) >= CAST:
+        return Cleaning(even_colours=True), True
+    if comparison.shares(np.array([background(each).any() for each in pictures])).min() >= MOST:
+        plain = Cleaning(hide_background=True)
+        after = strength(np.stack([plain.apply(each) for each in pictures]))
+        if all(has_faded(after, depth) for depth in (0, *WIDTHS)):
+            return plain, True
+    for width in WIDTHS:
+        if width > hidden and has_faded(before, width):
+            return Cleaning(hide_border=width), True
+    if np.ptp(comparison.shares(np.ptp(pictures, axis=3).mean((1, 2)) < 2)) >= LEAST_GAP:  # only one side has colour
+        return Cleaning(grey=True), False
+    return Cleaning(hide_border=WIDTHS[-1] + 0.05), False
