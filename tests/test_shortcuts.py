@@ -9,6 +9,8 @@ import pytest
 from made_up import TINY, TINY_UNET, random_for, save
 from PIL import Image
 from scipy import ndimage, stats
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import farfield
 from farfield import InputError
@@ -16,7 +18,7 @@ from farfield.automl.shortcuts.balance import balanced
 from farfield.automl.shortcuts.comparison import comparisons
 from farfield.automl.shortcuts.facts import FileFacts, file_facts
 from farfield.automl.shortcuts.search import SIDE, Looks, in_pictures, in_table, thumbnail
-from farfield.automl.suspects import suspect_labels
+from farfield.automl.suspects import PENALTY, ranked, without_each_patient
 from farfield.data.cache import cached
 from farfield.data.cleaning import Cleaning
 from farfield.data.dataset import Dataset, Labels, Sample
@@ -183,19 +185,27 @@ def test_cleaning_that_cannot_be_done_is_refused(data, setting, message, request
         farfield.train(request.getfixturevalue(data), out=tmp_path, **TINY_UNET | {"settings": setting})
 
 
+def test_each_patient_is_judged_by_a_fit_to_the_others():
+    random, patients = random_for("ridge"), np.arange(20) // 3
+    features, targets = random.normal(size=(20, 5)), random.normal(size=(20, 2))
+    ridge = Ridge(PENALTY, fit_intercept=False)
+    theirs = cross_val_predict(ridge, features, targets, groups=patients, cv=LeaveOneGroupOut())
+    assert without_each_patient(features @ features.T, targets, patients) == pytest.approx(theirs)
+
+
 def outcome(name, result, reference=None, **fields):
     return Outcome(Sample(name, (), **fields), name, None, None, 0, np.array(result), reference)
 
 
-def suspects(task, classes, within, left_out=()):
-    doubts = suspect_labels(TASKS[task](classes, Preprocessing(size=16)), within, left_out)
+def suspects(task, classes, outcomes):
+    doubts = ranked(TASKS[task](classes, Preprocessing(size=16)), outcomes)
     return [(each.sample.name, each.label, each.suggested, round(each.score, 2)) for each in doubts]
 
 
 def test_suspect_labels_are_ranked_for_every_task():
     classes = [outcome("a", [0.9, 0.1, 0], label="x"), outcome("b", [0.2, 0.2, 0.6], label="x")]
-    classes.append(outcome("c", [1, 0, 0], label="y"))
-    assert suspects("classification", "xyz", classes, [outcome("c", [0.6, 0.4, 0], label="y")]) == [
+    classes.append(outcome("c", [0.9, 0.1, 0], label="y"))
+    assert suspects("classification", "xyz", classes) == [
         ("c", "y", "x", 0.9),
         ("b", "x", "z", 0.75),
     ]
@@ -205,4 +215,4 @@ def test_suspect_labels_are_ranked_for_every_task():
     assert suspects("regression", ["value"], values) == [("2", "50", "5", 0.5)]
     dices = {"easy": [0.9, 0.8, 0.2], "hard": [0.1, 0.1, 0.05]}
     masks = [outcome(f"{site}{d}", d, domain=site, mask=Path("m")) for site, own in dices.items() for d in own]
-    assert suspects("segmentation", "01", [], masks) == [("easy0.2", "m", "", 0.75)]
+    assert suspects("segmentation", "01", masks) == [("easy0.2", "m", "", 0.75)]

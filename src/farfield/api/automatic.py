@@ -115,7 +115,7 @@ def auto(
         with locked(path):
             summary, final = folder.run_search(search, given, replayed)
             summary.shortcuts = [each.shortcut for each in shortcuts]
-            suspects = suspect_labels(final.model.task, final.within, final.left_out)
+            suspects = suspect_labels(final, search.pool.entries)
             write_suspects(path / SUSPECTS_FILE, suspects)
             summary.minutes, summary.download_minutes = round(clock.used / 60, 2), round(clock.downloading / 60, 2)
             summary.write(path / SUMMARY_FILE)
