@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from made_up import TINY, read_rows, save, with_settings
+from made_up import TINY, read_rows, save, with_settings, write_pictures
 from PIL import Image
 from scipy import stats
 from sklearn import metrics as sk
@@ -286,6 +286,12 @@ def test_one_threshold_decides_everywhere(pictures, tmp_path):
     assert moved["difference"]["theirs"] == scores["accuracy"] and not moved["operating_point"]["cat"]["promised"]
     assert sum(each.label == "cat" for each in model.at_threshold(middle).predict(pictures / "c")) == 13
     assert model.at_threshold(middle).task.output.metadata() == {"positive": "cat", "threshold": str(middle)}
+
+
+def test_an_adapted_models_verdict_is_at_its_threshold(classifier, tmp_path):
+    model = farfield.load(classifier).at_threshold(1e-30, positive="cat")  # so every picture is a cat
+    done = farfield.adapt(model, write_pictures(tmp_path / "site", "z", count=11), out=tmp_path / "out", method="head")
+    assert farfield.load(done["model"]).card.verdict.score.value == 0.5
 
 
 def test_a_threshold_needs_a_class_to_find(classifier, scan_segmenter, pictures):

@@ -121,7 +121,10 @@ def test_a_scan_gets_one_answer_from_the_slice_that_shows_it(volumes, tmp_path):
 
     farfield.export(model, out=tmp_path / "model.onnx")
     bags = torch.randn(2, 1, 6, 16, 16)
-    (exported,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"images": bags.numpy()})
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert (metadata["positive"], float(metadata["threshold"])) == ("ill", model.task.threshold)
+    (exported,) = session.run(None, {"images": bags.numpy()})
     np.testing.assert_allclose(exported, model.module(bags).detach(), atol=1e-4)
 
 

@@ -96,8 +96,9 @@ class Metric(ABC):
     def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Return a score for each row of (rows, N) `weights`, which say how often each sample counts.
 
-        This general form rounds them and repeats the samples. A metric overrides it to score all rows at once.
+        This general form repeats the samples, to a tenth of a weight. A metric overrides it to score all rows at once.
         """
+        weights = weights if np.array_equal(weights, weights.round()) else 10 * weights
         repeated = (np.repeat(np.arange(len(results)), np.rint(each).astype(int)) for each in weights)
         return np.array([self.score(results[rows], references[rows]) if len(rows) else np.nan for rows in repeated])
 

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from farfield.core.errors import InputError
 from farfield.metrics.intervals import mean_interval
-from farfield.metrics.metric import Metric
+from farfield.metrics.metric import Metric, weighted_mean
 
 NAN = float("nan")
 SURFACE_TOLERANCE = 2.0  # in the unit of the spacing
@@ -42,6 +42,9 @@ class Dice(Metric):
 
     name, title = "dice", "Dice"
     meaning = "Dice is 1 where a mask equals its reference, and 0 where they do not touch."
+
+    def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return weighted_mean(results.reshape(len(results), -1)[:, 0], weights)
 
     def score(self, results: np.ndarray, references: np.ndarray) -> float:
         return float(results.mean())
