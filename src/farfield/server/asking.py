@@ -77,7 +77,7 @@ def _for_page(
         "slices": [_encoded(jpeg) for jpeg in jpegs(pixels, range(len(pixels)), mask)],
         "marked": np.flatnonzero(weights),
         "first_slice": int(weights.argmax()) if weights.any() else len(pixels) // 2,
-        **_placement(pixels, decoded.grid),
+        **_placement(decoded.grid),
         "style": answer.style.astype(float).round(5),
         **_written(folder, output, sample, prediction),
     }
@@ -95,14 +95,13 @@ def _heat_maps(
     return {"heat_maps": maps}
 
 
-def _placement(pixels: np.ndarray, grid: Grid | None) -> dict[str, Any]:
-    """The `aspect` of a slice as it is shown, and the patient's `sides` at its left, right, bottom and top."""
-    rows, columns = pixels.shape[1:3]
+def _placement(grid: Grid | None) -> dict[str, Any]:
+    """A shown pixel's width over its height, and the patient's `sides` at the left, right, bottom and top."""
     if not grid:
-        return {"aspect": columns / rows, "sides": ""}
+        return {"stretch": 1, "sides": ""}
     is_placed = grid.scan.header["sform_code"] or grid.scan.header["qform_code"]
     return {
-        "aspect": rows * grid.spacing[1] / (columns * grid.spacing[2]),
+        "stretch": grid.spacing[1] / grid.spacing[2],
         "sides": ENDS[grid.axes[1]] + ENDS[grid.axes[2]] if is_placed else None,
     }
 

@@ -11,6 +11,11 @@ function element(tag, properties, ...children) {
   return made;
 }
 
+// What gives a loaded picture's frame its true proportions.
+function fitting({ stretch }) {
+  return ({ target }) => target.parentElement.style.setProperty("--aspect", stretch * target.naturalWidth / target.naturalHeight);
+}
+
 // As in the words: whole percent, and never 0% or 100% for a share that is not.
 function percent(share) {
   const edge = Math.min(share, 1 - share);
@@ -105,7 +110,7 @@ function view(entry) {
   byId("viewer").hidden = !shown;
   if (shown) {
     const last = shown.slices.length - 1;
-    byId("frame").style.setProperty("--aspect", shown.aspect);
+    byId("picture").onload = fitting(shown);
     byId("frame").querySelectorAll("span").forEach((mark, place) => { mark.textContent = shown.sides?.[place] ?? ""; });
     byId("scroller").hidden = !last;
     Object.assign(byId("slice"), { max: last, value: shown.first_slice });

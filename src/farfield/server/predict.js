@@ -41,8 +41,8 @@ function add(item, { bundle, place, failure = REFUSED } = {}) {
     unsaved = true;
   }
   entry.tile = element("button", { className: `tile${shown ? shown.flagged ? " flagged" : "" : " failed"}`, onclick: () => view(entry) },
-    shown && element("span", { className: "thumbnail", style: `--aspect: ${shown.aspect}` },
-      element("img", { loading: "lazy", src: shown.slices[shown.first_slice], alt: "" })),
+    shown && element("span", { className: "thumbnail" },
+      element("img", { loading: "lazy", src: shown.slices[shown.first_slice], alt: "", onload: fitting(shown) })),
     element("strong", {}, entry.words),
     element("small", {}, item.path),
     ...(shown ? entry.tags.map(tag => element("span", { className: "tag" }, tag)) : [failure === REFUSED && element("span", { className: "cause" }, item.error)]));
