@@ -25,6 +25,7 @@ from farfield.automl.portfolio import all_candidates
 from farfield.automl.shortcuts.facts import FileFacts
 from farfield.automl.shortcuts.search import Looks, in_pictures, search_pool, thumbnail
 from farfield.data.cleaning import Cleaning
+from farfield.formats.pictures import resize
 from farfield.study.cluster import open_runner
 from farfield.study.planner import Planner
 from farfield.study.request import Request
@@ -93,7 +94,7 @@ def _found(rows, pictures):
         sites,
         np.array([row.get("patient", row["path"]) for row in rows]),
         [FileFacts({"width": each.width, "height": each.height}, "") for each in pictures],
-        np.stack([thumbnail(np.asarray(each), Cleaning()) for each in pictures]),
+        np.stack([thumbnail(resize(np.asarray(each), 224), Cleaning()) for each in pictures]),
     )
     return {(each.shortcut.kind, each.shortcut.site) for each in in_pictures(looks, Cleaning())}
 

@@ -98,7 +98,7 @@ def test_another_size_is_found_until_all_are_shrunk(tmp_path):
     assert not search(scenes(), Cleaning(detail=60), widths=np.where(SICK, 80, 200))
     file = save(tmp_path / "a.png", scenes()[0, :50], format="JPEG", quality=60)
     facts = file_facts(cached(Sample("a", (file,)), Decoding(16)))
-    assert (facts.sizes["width"], facts.sizes["height"], facts.encoding) == (SIDE, 50, "colour JPEG of quality 60")
+    assert (facts.sizes["width"], facts.sizes["height"], facts.encoding) == (SIDE, 50, "JPEG of quality 60")
 
 
 def test_the_p_value_is_fishers_at_one_site_and_that_of_all_shuffles_at_two():

@@ -42,8 +42,9 @@ def with_data_faults(
     likely = [each for each in doubts if each.score >= LIKELY and page.works]  # else it doubts what it cannot learn
     count = "One label looks" if len(likely) == 1 else f"{len(likely):,} labels look"
     labels = [f"{count} wrong: check the first rows of {file}."] if likely else []
-    sections = [*(_figure(each, bool(examples)) for each in findings), *([_table(likely, file)] if likely else [])]
-    verdict = [first, *shortcuts, *rest[:-1], *labels, *rest[-1:]]
+    sections: list[Table | Figure] = [_figure(each, bool(examples)) for each in findings]
+    sections += [_table(likely, file)] if likely else []
+    verdict = [first, *rest[:1], *shortcuts, *rest[1:-1], *labels, *rest[1:][-1:]]  # the last is the next step
     return replace(page, verdict=verdict, works=page.works and not findings, tables=[*sections, *page.tables])
 
 

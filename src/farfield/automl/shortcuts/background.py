@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from farfield.automl.shortcuts.comparison import Clue, Comparison
-from farfield.automl.shortcuts.marks import depths_of
+from farfield.automl.shortcuts.marks import depths_of, find_marks
 from farfield.data.cleaning import Cleaning, background
 
 SIDE, BAND = 56, 3  # pixels of the pictures that are searched, and of their border
@@ -22,7 +22,7 @@ MEASURES = {
 }
 MIX = np.array(list(MEASURES.values())).T
 MIDDLE = depths_of(SIDE) >= SIDE // 3
-WIDTHS = (0.05, 0.1, 0.15, 0.2)
+WIDTHS = (0.05, 0.1, 0.15, 0.2, 0.25)
 CAST, FADED = 0.6, 0.1  # of the border's difference in colour: more in the middle is a cast, and less is none
 MOST = 0.8
 
@@ -41,7 +41,7 @@ def find_background(thumbnails: np.ndarray, comparisons: Sequence[Comparison], h
     A scene, such as a forest from above, fills its frame, and its border rightly tells what it is. So a border counts
     only where pictures have a subject that is set off from it.
     """
-    pictures = np.ascontiguousarray(thumbnails[:, :: (step := thumbnails.shape[1] // SIDE), ::step])
+    pictures = _coarser(thumbnails)
     border, middle = np.median(pictures[:, _band(hidden)], axis=1) @ MIX, pictures[:, MIDDLE].mean(1) @ MIX
     found = []
     for comparison in (_from_the_coloured_side(each, border) for each in comparisons):
@@ -59,7 +59,7 @@ def find_background(thumbnails: np.ndarray, comparisons: Sequence[Comparison], h
     if not found:
         return None
     clue, looks = max(found, key=lambda each: each[0].rank)
-    return Background(clue, looks, *_remedy(pictures, clue.comparison, hidden))
+    return Background(clue, looks, *_remedy(thumbnails, clue.comparison, hidden))
 
 
 def _from_the_coloured_side(comparison: Comparison, border: np.ndarray) -> Comparison:
@@ -73,27 +73,32 @@ def _band(depth: float) -> np.ndarray:
     return (depths >= 0) & (depths < BAND)
 
 
-def _remedy(pictures: np.ndarray, comparison: Comparison, hidden: float) -> tuple[Cleaning, bool]:
+def _coarser(thumbnails: np.ndarray) -> np.ndarray:
+    step = thumbnails.shape[1] // SIDE
+    return np.ascontiguousarray(thumbnails[:, ::step, ::step])
+
+
+def _remedy(thumbnails: np.ndarray, comparison: Comparison, hidden: float) -> tuple[Cleaning, bool]:
     """Choose a cleaning by how far into the pictures the border's colour reaches, and say if it removes all of it."""
-    colour = np.median(comparison.gap(pictures)[_band(hidden)], axis=0)
-
-    def strength(pictures: np.ndarray) -> np.ndarray:
-        """For each pixel, how much of the border's difference in colour it has."""
-        return comparison.gap(pictures) @ colour / max(1, colour @ colour)
-
-    def has_faded(strengths: np.ndarray, depth: float) -> bool:
-        return bool(strengths[_band(depth)].mean() - max(0, within) < FADED)
-
-    if (within := float(np.median((before := strength(pictures))[MIDDLE]))) >= CAST:
+    pictures = _coarser(thumbnails)
+    difference = comparison.gap(pictures)
+    colour, middle = (np.median(difference[part], axis=0) for part in (_band(hidden), MIDDLE))
+    hue = colour - colour.mean()
+    if middle @ colour >= CAST * colour @ colour and (
+        abs(hue).max() < LEAST_LEVELS or middle @ hue >= CAST * hue @ hue
+    ):
         return Cleaning(even_colours=True), True
-    if comparison.shares(np.array([background(each).any() for each in pictures])).min() >= MOST:
-        plain = Cleaning(hide_background=True)
-        after = strength(np.stack([plain.apply(each) for each in pictures]))
-        if all(has_faded(after, depth) for depth in (0, *WIDTHS)):
-            return plain, True
-    for width in WIDTHS:
-        if width > hidden and has_faded(before, width):
-            return Cleaning(hide_border=width), True
+    strength = difference @ colour / max(1, colour @ colour)  # of each pixel; about 1 in the border
+    within = np.clip(np.median(strength[MIDDLE]), 0, 1)
+    is_plain = comparison.shares(np.array([background(each).any() for each in pictures])).min() >= MOST
+    widths = [width for width in WIDTHS if width > hidden and strength[_band(width)].mean() - within < FADED]
+    marks = len(find_marks(thumbnails, [comparison]))
+    for option in [Cleaning(hide_background=True)] * int(is_plain) + [
+        Cleaning(hide_border=each) for each in widths[:2]
+    ]:
+        # What a cleaning leaves of the colour ends in an edge, which a model would learn in its place.
+        if len(find_marks(np.stack([option.apply(each) for each in thumbnails]), [comparison])) <= marks:
+            return option, True
     if np.ptp(comparison.shares(np.ptp(pictures, axis=3).mean((1, 2)) < 2)) >= LEAST_GAP:  # only one side has colour
         return Cleaning(grey=True), False
-    return Cleaning(hide_border=WIDTHS[-1] + 0.05), False
+    return Cleaning(hide_border=WIDTHS[-1]), False

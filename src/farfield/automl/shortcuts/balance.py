@@ -35,7 +35,9 @@ def evenly_mixed(samples: Sequence[Sample], dataset: Dataset, column: str, seed:
     mix, kept = Counter(fold(str(each.label)) for each in samples), set()
     for members in groups_by(column, dataset, samples).values():
         sites: dict[str, dict[str, list[int]]] = defaultdict(lambda: {label: [] for label in mix})
-        for place in sorted(np.flatnonzero(members), key=lambda at: derive_seed(seed, "balance", samples[at].name)):
+        for place in sorted(
+            np.flatnonzero(members).tolist(), key=lambda at: derive_seed(seed, "balance", samples[at].name)
+        ):
             sites[samples[place].domain][fold(str(samples[place].label))].append(place)
         for classes in sites.values():
             share = min(len(places) / mix[label] for label, places in classes.items())

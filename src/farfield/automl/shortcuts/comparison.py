@@ -81,7 +81,7 @@ def comparisons(labels: Mapping[str, np.ndarray], sites: np.ndarray, patients: n
     A label is 1 for the samples that have it, 0 for those that lack it, and NaN where that is unknown.
     """
     names, found = list(labels), []
-    rest = names.pop() if len(names) == 2 and (sum(labels.values()) == np.ones(len(sites))).all() else None
+    rest = names.pop() if len(names) == 2 and np.all(np.add(*labels.values()) == 1) else None
     for label in names:
         ours, others = (_one_a_patient(np.flatnonzero(labels[label] == side), patients) for side in (1, 0))
         strata = {

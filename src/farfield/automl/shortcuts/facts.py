@@ -47,7 +47,7 @@ def file_facts(entry: CachedSample) -> FileFacts:
     try:
         with source.open() as file, Image.open(file) as picture:
             width, height, tables = *picture.size, getattr(picture, "quantization", None)
-            encoding = f"{'grey' if Image.getmodebase(picture.mode) == 'L' else 'colour'} {picture.format}"
+            encoding = picture.format or encoding
             encoding += f" of quality {_jpeg_quality(tables[min(tables)])}" if tables else ""
     except Exception:  # Pillow raises every kind on a file that another reader has taken
         height, width = read_raster(source).values.shape[:2]
@@ -88,7 +88,7 @@ def by_group(columns: Mapping[str, Groups], comparisons: Sequence[Comparison]) -
         members, found = np.stack(list(groups.values()), axis=1), []
         tried = len(columns) * len(comparisons) * 2.0 ** (len(groups) - 1)  # any set of its values could be the cue
         for comparison in comparisons:
-            cue = members[:, (common := comparison.gap(members) > 1e-6)].any(1)
+            cue = members @ (common := comparison.gap(members) > 1e-6)
             if comparison.gap(cue) >= LEAST_GAP:
                 clue = Clue(comparison, cue, tried * comparison.p_value(cue))
                 found += [Fact(clue, name, np.array(list(groups))[common].tolist())] * clue.holds(LEAST_GAP)

@@ -23,6 +23,7 @@ MOST_WITHOUT = 0.3  # the share of the unmarked pictures that have an edge at th
 ERRORS = 3.5  # by which a pixel's gap must stand out to be a part of a mark
 REACH = 3  # pixels; edges that are twice as far apart still belong to one mark
 LARGEST_AREA = 0.15
+BRIGHTER, AROUND = 30, 25  # a pixel stands out by so many levels, from the mean of a square of this side
 ROAMING = 9  # pixels within which the edges of a mark may move
 
 
@@ -55,12 +56,18 @@ def find_marks(thumbnails: np.ndarray, comparisons: Sequence[Comparison]) -> lis
 
 
 def _edges(picture: np.ndarray) -> np.ndarray:
-    """(3, side, side): whether there is an edge below each pixel, to its right, and anywhere near it."""
+    """(4, side, side): whether a pixel has an edge below it, to its right, or anywhere near, and whether it stands out.
+
+    The last two are for marks that move a little, or that are blurred because the picture was small.
+    """
     colours = np.moveaxis(picture, 2, 0).astype(np.int16, order="C")
     steps = np.zeros((2, *picture.shape[:2]), np.int16)
     steps[0, :-1], steps[1, :, :-1] = (abs(np.diff(colours, axis=axis)).max(0) for axis in (1, 2))
     least = max(LEAST_STEP, STANDS_OUT * steps.mean())
-    return np.stack([*(steps > least), ndimage.maximum_filter(steps.max(0) > 3 * least, ROAMING)])
+    near = ndimage.maximum_filter(steps.max(0) > 3 * least, ROAMING)
+    return np.stack(
+        [*(steps > least), near, (colours - ndimage.uniform_filter(colours, (1, AROUND, AROUND))).max(0) > BRIGHTER]
+    )
 
 
 def depths_of(side: int) -> np.ndarray:
@@ -71,11 +78,15 @@ def depths_of(side: int) -> np.ndarray:
 
 def _marks(edges: np.ndarray, comparison: Comparison, shares: np.ndarray, tried: int) -> Iterator[Mark]:
     depths, errors = depths_of(edges.shape[-1]) / edges.shape[-1], comparison.error(shares)
+    near_sharp = ndimage.maximum_filter(abs(shares[0, :2] - shares[1, :2]).max(0) >= 0.9, AROUND + 2)
     for marked, unmarked in (shares, shares[::-1]):
         gaps = (marked - unmarked) * (unmarked <= MOST_WITHOUT)
         parts = (gaps >= ERRORS * errors) & (gaps >= 0.25)
         sure = parts & (gaps >= np.where(depths < MARGIN, LEAST_GAP_IF_PURE, LEAST_GAP_WITHIN))
         sure[2] &= (depths < MARGIN / 2) & (gaps[2] >= LEAST_GAP)
+        # A sharp mark changes what stands out around it, so a blurred one is looked for only where there is none.
+        sure[3] &= (depths < MARGIN) & (gaps[3] >= LEAST_GAP_WITHIN) & ~near_sharp
+        parts[3] &= ~near_sharp
         if not sure.any():
             continue
         places = ndimage.label(ndimage.maximum_filter(parts.any(0), 2 * REACH + 1))[0]
@@ -83,12 +94,13 @@ def _marks(edges: np.ndarray, comparison: Comparison, shares: np.ndarray, tried:
             peak = np.where(sure & (places == number), gaps, 0).argmax()
             # The more often the others have the same edge, the further a mark must stand out from the rest.
             alike = np.maximum((0.9 - 2 * unmarked.flat[peak]) * gaps.flat[peak], ERRORS * errors)
-            elsewhere = (abs(marked - unmarked) >= alike)[:2].any(0) & (places != number)
+            elsewhere = (abs(marked - unmarked) >= alike)[[0, 1, 3]].any(0) & (places != number)
             if ndimage.maximum_filter(elsewhere, 2 * REACH + 1)[depths >= MARGIN / 2].mean() > LARGEST_AREA:
                 continue  # the labels differ as much all over the picture, so this is the subject's own pattern
             p_value = tried * comparison.p_value(edges.reshape(len(edges), -1)[:, peak])
             own = parts & (places == number) & (gaps >= gaps.flat[peak] / 2)
-            own[2] &= not own[:2][sure[:2]].any()
+            own[2] &= not own[[0, 1, 3]][sure[[0, 1, 3]]].any()
+            own[3] &= own[3][sure[3]].any() and not own[:2][sure[:2]].any()
             clue = Clue(comparison, comparison.best_split(edges[:, own].mean(1))[0], p_value)
             least = LEAST_GAP_IF_PURE if comparison.shares(clue.cue).min() <= PURE else LEAST_GAP
             least += AT_ONE_SITE * bool(comparison.site)
