@@ -29,7 +29,8 @@ from farfield.data.layouts import read_dataset
 from farfield.data.preprocessing import Preprocessing
 from farfield.formats.annotations import FORMATS
 from farfield.formats.annotations.base import Predicted
-from farfield.tasks.segmentation.measurements import measure
+from farfield.formats.objects import FoundObjects
+from farfield.tasks.segmentation.measurements import measure, measure_objects
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools.mask")
 KINDS = {each.name: each for each in FORMATS}
@@ -321,8 +322,12 @@ FAULTS = {
     r"a\.json is 100×80 .*resized": ("a.json", labelme({}) | {"imageHeight": 80, "imageWidth": 100}),
     r"data\.yaml is for YOLO's pose": ("data.yaml", "names: [cell]\nkpt_shape: [2, 2]"),
     r"a\.txt is for YOLO's pose": ("labels/a.txt", "0 .5 .5 .4 .4 .4 .4 2 .6 .6 1"),
-    r"c\.json holds only boxes": ("c.json", coco([{"bbox": [1, 1, 5, 5], "segmentation": []}])),
-    r"c\.json, annotation 12 of a\.png .*only a box": ("c.json", coco([{"segmentation": [RING]}, {}])),
+    r"annotation 11 .*negative width": ("c.json", coco([{"bbox": [9, 9, -5, 5], "segmentation": []}])),
+    r"c\.json has coordinates from 0 to 1 where": ("c.json", coco([{"bbox": [0.1, 0.1, 0.5, 0.5]}])),
+    r"c\.json, annotation 12 of a\.png .*neither a segmentation nor a bbox": (
+        "c.json",
+        coco([{"segmentation": [RING]}, {}]),
+    ),
     r"annotation 11 .*category_id 4 is not": ("c.json", coco([{"segmentation": [RING], "category_id": 4}])),
     r"annotation 11 .*image_id 5 is not": ("c.json", coco([{"segmentation": [RING], "image_id": 5}])),
     r"annotation 11 .*7 coordinates": ("c.json", coco([{"segmentation": [[*RING, 1]]}])),
@@ -335,13 +340,11 @@ FAULTS = {
     ),
     r"c\.json: its picture 'b\.png' is missing": ("c.json", coco([{"segmentation": [RING]}], ["a.png", "b.png"])),
     r"c\.json cannot be read .*line 1": ("c.json", json.dumps(coco([{"segmentation": [RING]}]))[:-9]),
-    r"a\.json, like .* only boxes": ("a.json", labelme({"shape_type": "rectangle", "points": [[1, 1], [5, 5]]})),
     r"a\.json, shape 2 .*no name": ("a.json", labelme({}, {"label": " "})),
     r"a\.json, shape 1 .*no number": ("a.json", labelme({"points": [*TRIANGLE, [None, 1]]})),
     r"a\.json is 50×80 but .* 50×40": ("a.json", labelme({}) | {"imageHeight": 80}),
     r"a\.geojson, feature 1 .*outside its picture": ("a.geojson", feature(square(900, 900, 5))),
     r"a\.geojson .*only points": ("a.geojson", feature(3, 4, kind="Point")),
-    r"a\.txt holds only boxes": ("labels/a.txt", "0 .5 .5 .1 .1\n"),
     r"a\.txt, line 3 .*class 1 is not in .*data\.yaml.*count from 0": (
         "labels/a.txt",
         "0 0 0 1 0 1 1\n\n1 0 0 1 0 1 1",
@@ -471,7 +474,8 @@ def test_writing_a_dicom_seg_shows_no_identifier(tmp_path, recwarn):
 def test_measurements_count_connected_parts():
     mask = np.zeros((3, 8, 8), int)
     mask[0, :2, :2] = mask[1, 2, 2] = mask[2, 6, 4:] = 1
-    assert measure(mask, ["", "a", "b"], (2, 0.5, 0.5)) == [
+    objects = measure_objects(FoundObjects.regions_of(mask), "-ab", mask[..., None])
+    assert measure(mask, objects, "-ab", (2, 0.5, 0.5)) == [
         {"class": "a", "objects": 2, "pixels": 9, "ml": 0.0045},
         {"class": "b", "objects": 0, "pixels": 0, "ml": 0},
     ]

@@ -13,6 +13,7 @@ from scipy import ndimage
 import farfield
 from farfield.automl import portfolio
 from farfield.automl.final_model import steps_that_gain
+from farfield.display.outlines import Outlines
 from farfield.display.pictures import PREDICTION, REFERENCE, SIDE, overlay
 from farfield.metrics.segmentation import class_scores
 from farfield.tasks.segmentation.task import without_small_objects
@@ -42,7 +43,8 @@ def test_a_missed_class_scores_zero_and_an_absent_one_is_undefined():
 def test_an_overlay_has_outlines_and_leaves_the_inside_visible():
     reference, prediction = np.zeros((2, 8, 8), int)
     reference[1:4, 1:4], prediction[4:7, 4:7] = 1, 1
-    drawn = Image.open(io.BytesIO(overlay(np.full((8, 8, 3), 90, np.uint8), prediction, reference, ["x" * 200])))
+    outlines = (Outlines(each[None], ["", "a"]) for each in (prediction, reference))
+    drawn = Image.open(io.BytesIO(overlay(np.full((8, 8, 3), 90, np.uint8), *outlines, ["x" * 200])))
     pixels, cell = np.asarray(drawn)[-SIDE:], SIDE // 8
     assert [tuple(pixels[row, row]) for row in (cell, 2 * cell, 4 * cell, 5 * cell)] == [
         REFERENCE,

@@ -46,7 +46,7 @@ def changed(model, file, out, **preprocessing):
 def around_colours(model, steps, windows):
     """The segmenter's rules around a network whose answer depends on a pixel's colour and its place in the window."""
     rules = model.card.preprocessing
-    rules = rules.model_copy(update={"windows": rules.windows.model_copy(update=windows)})
+    rules = rules.model_copy(update={"windows": rules.windows.model_copy(update=windows), "sources": None})
     card = model.card.model_copy(update={"preprocessing": rules, "steps": steps, "classes": list("abc")})
     slope = np.linspace(0, 1, 3 * 22 * 22, dtype=np.float32).reshape(3, 22, 22) ** 2
     networks = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 18]>
@@ -57,7 +57,7 @@ def around_colours(model, steps, windows):
     def read(images):
         return PredictorOutput((9 * images + torch.from_numpy(slope)).softmax(1), *[images[:, 0, 0]] * 2)
 
-    predictor = SimpleNamespace(read=read, first=SimpleNamespace(architecture=SimpleNamespace(classes=3)))
+    predictor = SimpleNamespace(read=read, first=SimpleNamespace(architecture=SimpleNamespace(classes=3, outputs=3)))
     return Model(card, predictor), onnxruntime.InferenceSession(export._content(networks, card))
 
 

@@ -71,7 +71,7 @@ def scans_in(**windows):
 class Echo:
     """In place of a predictor: the probability of the foreground is the value of one input channel."""
 
-    first = SimpleNamespace(architecture=SimpleNamespace(classes=2))
+    first = SimpleNamespace(architecture=SimpleNamespace(classes=2, outputs=2))
 
     def __init__(self, channel=0):
         self.channel, self.windows = channel, 0

@@ -78,12 +78,17 @@ class SiteModel:
     def _within(self, seconds: float, entries: list[CachedSample], least: int) -> list[CachedSample]:
         """The first entries, prepared. Their number doubles for as long as one pass over them fits in the time."""
         if math.isinf(seconds) or len(entries) <= least:
-            return self.task.geometry.prepare(entries)
+            return self._prepared(entries)
         start, taken = time.monotonic(), list[CachedSample]()
         while not taken or (len(taken) < len(entries) and 2 * (time.monotonic() - start) < seconds):
-            taken += self.task.geometry.prepare(entries[len(taken) : max(least, 2 * len(taken))])
+            taken += self._prepared(entries[len(taken) : max(least, 2 * len(taken))])
             self.read(taken)
         return taken
+
+    def _prepared(self, entries: list[CachedSample]) -> list[CachedSample]:
+        """Each at the scale at which the model would predict it."""
+        geometry, known = self.task.geometry, self.card.familiarity
+        return geometry.at_settled_scales(self.predictor, geometry.prepare(entries), known.distances if known else None)
 
     @property
     def seconds_left(self) -> float:
@@ -103,7 +108,7 @@ class SiteModel:
 
     @property
     def metric(self) -> str:
-        return self.card.metric or self.task.metrics[0]
+        return self.task.metric_for([each.sample for each in self.labelled], self.card.metric)
 
     def copy(self) -> Self:
         """Frozen backbones stay shared, and no method changes them."""

@@ -28,8 +28,9 @@ def align_masks(model: SiteModel) -> None:
 
 
 def _align(network: Network, model: SiteModel) -> None:
+    classes = network.architecture.classes
     with seeded("discriminator"):
-        critic = _discriminator(2 * network.architecture.classes).to(model.predictor.device)
+        critic = _discriminator(2 * classes).to(model.predictor.device)
     optimizer = torch.optim.Adam(critic.parameters(), DISCRIMINATOR_RATE, betas=(0.9, 0.99))
     task_loss, size = model.task.make_loss(model.sources, TrainSettings()), windows_of_a_step(model)
 
@@ -37,7 +38,7 @@ def _align(network: Network, model: SiteModel) -> None:
         source = batch_of(model, drawn(model.sources, size, "source", step), WINDOWS, "source", step)
         new = batch_of(model, drawn(model.entries, size, "new", step), WINDOWS, "new", step)
         logits = network(source.images).logits
-        theirs, ours = with_edges(logits), with_edges(network(new.images).logits)
+        theirs, ours = with_edges(logits[:, :classes]), with_edges(network(new.images).logits[:, :classes])
         optimizer.zero_grad()
         (F.softplus(-critic(theirs.detach())).mean() + F.softplus(critic(ours.detach())).mean()).backward()
         optimizer.step()

@@ -24,7 +24,7 @@ class AutoResult:
     Attributes:
         model: the model folder, and `path` its page.
         chosen: the name of the candidate, or of several that are averaged, joined by +.
-        metric: `accuracy`, `balanced_accuracy` for very uneven classes, or `dice`.
+        metric: `accuracy`, `balanced_accuracy` for very uneven classes, `dice`, or `object_f1`.
         expected: the score to expect at a new site, as a fraction; None where the model could not be tested.
             With one site it is borrowed from other data sets.
         interval: holds the score at a new site four times in five; None likewise.
@@ -124,6 +124,7 @@ def auto(
                 summary.write(path / SUMMARY_FILE)
             report = auto_page(summary, final, f"A model for {planner.path.name}", Path(out, "model"))
             report = with_data_faults(report, shortcuts, suspects, Path(out, SUSPECTS_FILE), page.mistakes)
+            report.verdict.extend(folder.ask_for_outlines(search, final.model))
             report.write(path / folder.PAGE_FILE)
     places = Path(out, "model"), Path(out, folder.PAGE_FILE)
     parts = [wrapped(report.verdict[0]), wrapped(" ".join(report.verdict[1:])), plain(leaderboard(summary))]

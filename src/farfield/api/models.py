@@ -1,12 +1,13 @@
 """Using a trained model."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from farfield.core.assignments import data_settings, flatten
-from farfield.core.errors import InputError
+from farfield.core.errors import InputError, unknown
 from farfield.core.settings import DataSettings
 from farfield.data.cleaning import Cleaning
 from farfield.data.dataset import Dataset
@@ -20,15 +21,34 @@ from farfield.pipeline.model import Model
 from farfield.storage.files import PathLike
 from farfield.training.device import choose_device
 
+SIZING = ("data.scale", "data.pixel_size")
 
-def load(path: PathLike, *, network: Builder | None = None, device: str = "auto") -> Model:
+
+def load(
+    path: PathLike, *, settings: Mapping[str, Any] | None = None, network: Builder | None = None, device: str = "auto"
+) -> Model:
     """Open a model folder. `network` is the builder that training was given, if it was given one.
+
+    `settings` may give `data.scale` and `data.pixel_size` for all pictures that a segmenter is asked about.
 
     Example:
         (prediction,) = farfield.load("runs/a/model").predict("x.jpg")
     """
     card, predictor = read_model(Path(path), network)
-    return Model(card, choose_device(device).place(predictor), model_files(Path(path)))
+    return sized(Model(card, choose_device(device).place(predictor), model_files(Path(path))), settings)
+
+
+def sized(model: Model, settings: Mapping[str, Any] | None) -> Model:
+    """Return the model, or a copy that applies these settings to its inputs."""
+    if not (given := flatten(settings or {})):
+        return model
+    for name in given.keys() - SIZING:
+        raise unknown("setting", name, SIZING)
+    if not model.card.preprocessing.masks or model.card.preprocessing.takes_scans:
+        raise InputError(f"{min(given)} is for a segmenter of pictures, which {model} is not: leave it out.")
+    model = copy.copy(model)
+    model.sizing = data_settings(given)
+    return model
 
 
 def opened(model: Model | PathLike, network: Builder | None, device: str) -> Model:
@@ -43,6 +63,7 @@ def predict(
     format: str | None = None,
     explain: PathLike | None = None,
     threshold: float | None = None,
+    settings: Mapping[str, Any] | None = None,
     network: Builder | None = None,
     device: str = "auto",
     overwrite: bool = False,
@@ -52,11 +73,12 @@ def predict(
     `format` writes masks for a labelling tool: coco, labelme, yolo, geojson or dicom-seg.
     `explain` is a folder for heat maps, which show where the evidence for each answer lies.
     `threshold` replaces the model's own: see `Model.at_threshold`.
+    `settings` are as for `load`.
 
     Example:
         farfield.predict("runs/a/model", ["new-site", "x.jpg"], out="predictions.csv")
     """
-    opened(model, network, device).at_threshold(threshold).write_predictions(
+    sized(opened(model, network, device).at_threshold(threshold), settings).write_predictions(
         paths, out=out, format=format, explain=explain, overwrite=overwrite
     )
 

@@ -24,13 +24,15 @@ from farfield.data.entries import read_data
 from farfield.data.splits import held_out, marks_of, unseen
 from farfield.pipeline.card import CARD, is_whole, write_model
 from farfield.pipeline.model import Model
-from farfield.storage.files import remove_partial_files
+from farfield.pipeline.to_outline import worth_outlining
+from farfield.storage.files import remove_partial_files, write_csv
 from farfield.study.planner import Planner
 from farfield.study.records import SUMMARY_FILE, refuse_other_kinds
 from farfield.study.runner import Runner
 
 READING_SHARE, LEAST_READING = 0.25, 10  # of the minutes, and in seconds
-PAGE_FILE, TARGET_FILE = "report.html", "predictions-test.csv"
+RANKING_SHARE, COMPARED = 0.03, 40  # of the minutes; outlined pictures that the others are held against
+PAGE_FILE, TARGET_FILE, OUTLINE_FILE = "report.html", "predictions-test.csv", "to-outline.csv"
 FIT_FOLDERS = f"*/{'[0-9a-f]' * 12}"
 
 
@@ -45,7 +47,7 @@ def earlier_summary(planner: Planner, sources: tuple[str, ...], seed: int, out: 
     """It also makes sure that the folder may be written to."""
     refuse_other_kinds(out, SUMMARY_FILE)
     earlier = AutoSummary.read(out / SUMMARY_FILE) if AutoSummary.is_at(out / SUMMARY_FILE) else None
-    files = [out / each for each in (SUMMARY_FILE, PAGE_FILE, TARGET_FILE, SUSPECTS_FILE)]
+    files = [out / each for each in (SUMMARY_FILE, PAGE_FILE, TARGET_FILE, SUSPECTS_FILE, OUTLINE_FILE)]
     planner.guard().claim(files, folders=[out / "model", out / TRIALS_FOLDER], ours=lambda path: bool(earlier))
     if earlier and (tuple(earlier.sources), earlier.seed) != (sources, seed):
         raise _other_work(out, f"on {abridge(earlier.sources)} with the seed {earlier.seed}")
@@ -152,6 +154,25 @@ def _replay(search: Search, replayed: AutoSummary) -> None:
     team = {name: effort for name, effort in finished.items() if search.candidates[name].frozen}
     networks = [{name: effort} for name, effort in finished.items() if name not in team]
     search.replay([team] * bool(team) + networks, replayed.members)
+
+
+def ask_for_outlines(search: Search, model: Model) -> list[str]:
+    """Write which of the sources' unlabelled pictures to outline next, and return a sentence on it."""
+    pool, most = search.pool, model.task.ranked_unlabelled
+    samples = (sample.sized_by(pool.planner.data_settings) for sample, _ in pool.planner.dataset.unlabelled)
+    waiting = [each for each in samples if each.domain in pool.sites and each.splits != ("test",)]
+    if not (most and waiting) or model.card.preprocessing.takes_scans:
+        return []
+    known = model.assess(pool.entries[: min(COMPARED, search.known.samples)], "Comparing pictures", thorough=False)
+    ranked = worth_outlining(model, waiting, known, RANKING_SHARE * search.clock.seconds)
+    write_csv(
+        search.out / OUTLINE_FILE, ["path", "domain"], ([each.images[0].absolute(), each.domain] for each in ranked)
+    )
+    count = "1 picture has" if len(waiting) == 1 else f"{len(waiting):,} pictures have"
+    first = ", ".join(each.name for each in ranked[:3])
+    return [
+        f"{count} no mask. To improve the model, outline these first: {first}. {OUTLINE_FILE} has the order."
+    ] * bool(ranked)
 
 
 def score_target(search: Search, model: Model, target: tuple[str, ...], summary: AutoSummary) -> None:

@@ -121,6 +121,8 @@ class Search:
 
     def _open(self, name: str, precision: Precision | None) -> None:
         entrant, known = self._entrant(name), self.known
+        if entrant.candidate.frozen and entrant.task.preprocessing.cuts_windows:  # its pace would be far off
+            return self._skip(name, "the pictures are too large to be resized whole")
         try:
             with self.clock.stopped():
                 if (model := entrant.settings.model).weights != "none":

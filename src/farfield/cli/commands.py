@@ -149,13 +149,13 @@ def predict(
     format: Annotated[str | None, Option(help="Write masks as coco, labelme, yolo, geojson or dicom-seg.")] = None,
     explain: Annotated[Path | None, Option(metavar="DIR", help="A folder for a heat map of each answer.")] = None,
     threshold: flag.Threshold = None,
+    settings: flag.Set = None,
     device: flag.Device = "auto",
     overwrite: flag.Overwrite = False,
 ) -> None:
     """Classify pictures, or segment pictures and scans."""
-    farfield.predict(
-        model, paths, out=out, format=format, explain=explain, threshold=threshold, device=device, overwrite=overwrite
-    )
+    options: dict[str, Any] = {"format": format, "explain": explain, "settings": flag.parse_settings(settings)}
+    farfield.predict(model, paths, out=out, threshold=threshold, device=device, overwrite=overwrite, **options)
     print(f"Predictions: {out}")
     if explain:
         print(f"Heat maps: {explain}")

@@ -1,5 +1,6 @@
 """Every setting that is not a method's own. Each is reached as `--set section.name=value`."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -29,6 +30,16 @@ def _in_fours(shares: tuple[float, ...]) -> tuple[float, ...]:
     return shares
 
 
+def _in_millimetres(length: Any) -> Any:
+    if not isinstance(length, str):
+        return length
+    match = re.fullmatch(r"([\d.e-]+) *([^\W\d]*)", length.strip())
+    if not match or (match[2] and match[2] not in MILLIMETRES):
+        raise ValueError("give a number and nm, um, mm, cm or m, as in 0.25um")
+    return float(match[1]) * MILLIMETRES[match[2] or "mm"]
+
+
+MILLIMETRES = {"nm": 1e-6, "mm": 1, "cm": 10, "m": 1000} | dict.fromkeys(("um", "µm", "μm", "micron", "microns"), 1e-3)
 IGNORED = -100  # the label that neither trains nor scores: torch's own default
 COLOUR = 1 << 24  # added to the 0xRRGGBB of a colour mask, to keep it apart from plain numbers
 TaskName = str
@@ -48,6 +59,7 @@ Bands = Annotated[
     AS_LIST,
 ]
 Boxes = Annotated[tuple[Fraction, ...], AfterValidator(_in_fours), AS_LIST]
+PictureScale = Literal["auto", "wider", "finer"] | Annotated[float, Field(ge=1 / 8, le=100)]
 Interval = Annotated[tuple[float, float], AfterValidator(_rising), AS_LIST]
 
 
@@ -92,12 +104,20 @@ class DataSettings(Section):
     ct_window: Interval | None = Field(
         None, description="Hounsfield units seen, as -150,250; default, the foreground's or -1000,400"
     )
+    pixel_size: Annotated[PositiveFloat, BeforeValidator(_in_millimetres)] | None = Field(
+        None, description="Of pictures with masks, as 0.25um or 2mm; default, what DICOM, OME or ImageJ's TIFF says"
+    )
+    scale: PictureScale = Field(
+        "auto", description="A segmenter takes a picture as a wider field, a finer photograph, or so many times finer"
+    )
     ignore: MaskValue | Literal["auto"] | None = Field("auto", description="Mask value that neither trains nor scores")
     background: MaskValue | None = Field(None, description="Mask value or #rrggbb of the background; default, found")
     names: Names | None = Field(
         None, description="Of mask values, as 128=cytoplasm,255=nucleus; annotations of other names are background"
     )
-    instances: bool | None = Field(None, description="Mask values number the objects of one class; default, found")
+    instances: bool | None = Field(
+        None, description="Mask values number the objects of one class; false also learns outlines as mere regions"
+    )
     palette: Literal["auto", "index", "colour"] = Field("auto", description="What counts in a mask with a palette")
     recode: Literal["ask"] | Names | None = Field(
         "ask", description="A site's mask values to change, as south:0=255,south:255=0; none takes all as they are"

@@ -20,9 +20,10 @@ from farfield.data import cache_space
 from farfield.data.dataset import Sample
 from farfield.data.decoder import Decoded, Decoding, SampleInfo, decode
 from farfield.formats.files import is_scan, readable
+from farfield.formats.objects import LabelledObjects
 from farfield.storage.files import cache_folder, replacing
 
-DECODER_VERSION = 6  # raise it when `decode` changes its result
+DECODER_VERSION = 7  # raise it when `decode` changes its result
 HELD_BYTES = 2 * 2**30
 Result = TypeVar("Result")
 
@@ -43,10 +44,22 @@ class CachedSample:
             self.held[name] = self._read_file(name, slice(None))
         return self.held[name][part]
 
+    def objects(self) -> LabelledObjects | None:
+        """Those of its labels, if these tell objects apart."""
+        names = LabelledObjects._fields
+        return LabelledObjects(*(self.read(f"object_{name}") for name in names)) if self.info.census else None
+
+    def part(self, rows: slice, columns: slice) -> "CachedSample":
+        """Some of a labelled picture, in memory, as a sample to learn from."""
+        names = ["image", "mask", *(["depth"] if self.info.census else [])]
+        held = {name: self.read(name, (slice(None), rows, columns)).copy() for name in names}
+        shape, digest = (*self.info.shape[:2], *held["mask"].shape[1:]), f"{self.info.digest} {rows} {columns}"
+        return replace(self, info=self.info.model_copy(update={"shape": shape, "digest": digest}), held=held)
+
     def _read_file(self, name: str, part: Any) -> np.ndarray:
         try:
             with safe_open(self.file, "numpy") as file:
-                return file.get_slice(name)[part]
+                return file.get_tensor(name) if part == slice(None) else file.get_slice(name)[part]
         except (FileNotFoundError, SafetensorError):  # the cache was cleared under a running command
             if self.decoding is None or Path(self.file) != _file(self.sample, self.decoding):
                 raise
@@ -59,6 +72,7 @@ def held_in_memory(entries: Sequence[CachedSample]) -> list[CachedSample]:
     for entry in entries:
         slices, channels, rows, columns = entry.info.shape
         size += slices * rows * columns * (channels * (2 if entry.info.spacing else 1) + bool(entry.sample.mask))
+        size += 5 * rows * columns * bool(entry.info.census)
         held.append(replace(entry, held={}) if size <= HELD_BYTES else entry)
     return held
 
@@ -72,7 +86,8 @@ def cached(sample: Sample, decoding: Decoding) -> CachedSample:
 def _file(sample: Sample, decoding: Decoding) -> Path:
     paths = [str(path.absolute()) for path in sample.files]
     rules = [decoding, decoding.cleaning] if decoding.cleaning else [decoding]
-    return cache_file("samples", DECODER_VERSION, paths, sample.named_values, sample.recoding, *rules)
+    reading = sample.named_values, sample.recoding, sample.boxed, sample.pixel_size, sample.scale
+    return cache_file("samples", DECODER_VERSION, paths, *reading, *rules)
 
 
 def _intact_info(file: Path, stamp: str) -> SampleInfo | None:

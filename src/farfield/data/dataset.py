@@ -9,7 +9,7 @@ import numpy as np
 
 from farfield.core.errors import abridge
 from farfield.core.names import natural_order
-from farfield.core.settings import DataSettings, TaskName
+from farfield.core.settings import DataSettings, PictureScale, TaskName
 from farfield.formats.files import files_of, is_scan
 from farfield.formats.mask_values import index_of, plain
 from farfield.formats.rasters import Content
@@ -55,6 +55,9 @@ class Sample:
     labels: Labels | None = None  # in place of one `label`
     value: float | None = None  # likewise
     is_draft: bool = field(default=False, compare=False, repr=False)  # a model drew its mask, so it may only teach
+    boxed: bool = False  # the rectangles of its annotation are boxes around objects
+    pixel_size: float | None = None  # from `data.pixel_size`
+    scale: PictureScale = field(default="auto", compare=False)  # from `data.scale`
 
     @property
     def files(self) -> list[Path]:
@@ -77,6 +80,10 @@ class Sample:
         """`but` names a field that stays."""
         cleared: dict[str, Any] = {name: None for name in ("label", "mask", "labels", "value") if name != but}
         return replace(self, **cleared)
+
+    def sized_by(self, settings: DataSettings) -> "Sample":
+        """Return it with what the settings say of its pixels' size."""
+        return replace(self, pixel_size=settings.pixel_size, scale=settings.scale)
 
     def recoded(self, mask: np.ndarray) -> np.ndarray:
         if not self.recoding:

@@ -10,16 +10,19 @@ from scipy import ndimage
 
 from farfield.core.errors import InputError
 from farfield.core.names import fold
+from farfield.core.settings import PictureScale
 from farfield.data.cleaning import Cleaning
 from farfield.data.dataset import Sample
-from farfield.formats import hounsfield, mask_files, pictures, scan_files, scans
+from farfield.formats import hounsfield, mask_files, objects, pictures, scan_files, scans
 from farfield.formats.annotations import annotations_in
 from farfield.formats.annotations.base import painted
 from farfield.formats.files import is_scan
 from farfield.formats.hounsfield import Range
 from farfield.formats.intensity import Levels, Scale
 from farfield.formats.mask_files import MaskSurvey
-from farfield.formats.mask_values import value_name
+from farfield.formats.mask_values import MaskCoding, value_name
+from farfield.formats.objects import Drawn, LabelledObjects
+from farfield.formats.pixel_size import PixelSize, pixel_size
 from farfield.formats.rasters import Source
 
 ANCHORS = 500
@@ -40,6 +43,15 @@ class Decoding:
     clips_air: bool = True
     raw_values: bool = False
     cleaning: Cleaning | None = field(default=None, repr=False)  # the cache's key has it only where it is set
+    numbering: MaskCoding | None = None  # a model's, where the values of its masks number the objects
+
+
+class Census(BaseModel):
+    """Of the objects in labels that tell them apart."""
+
+    count: int
+    touching: int  # so many border on another of their value
+    boxes: int
 
 
 class SampleInfo(BaseModel):
@@ -57,7 +69,10 @@ class SampleInfo(BaseModel):
     intensities: tuple[Range, ...] = ()  # the extremes of each of a scan's channels, in the file's units
     ct: tuple[bool, ...] = ()  # whether each of them is CT, by its header or values
     bulks: tuple[tuple[Range, ...], ...] = ()  # the bulk of each of them under each mask value
-    objects: tuple[tuple[int, ...], ...] = ()  # the pixels of each connected part of each mask value
+    objects: tuple[tuple[int, ...], ...] = ()  # the pixels of each connected part, or object, of each mask value
+    census: Census | None = None
+    pixel_size: PixelSize | None = None  # of a picture that keeps its own size
+    scale: PictureScale = "auto"
 
 
 @dataclass(frozen=True)
@@ -66,6 +81,7 @@ class Decoded:
     # image: (slices, rows, columns, channels), uint8 for a picture and float16 for a scan: see `_from_scan`.
     # mask: (slices, rows, columns) indices into `info.mask_values`.
     # anchors: (values, ANCHORS, 3) places of each mask value, for windows on the foreground.
+    # With a census, depth: (1, rows, columns), see `objects.depths`; and object_<field>: those of `LabelledObjects`.
     arrays: dict[str, np.ndarray]
     grid: scans.Grid | None = None
 
@@ -78,10 +94,15 @@ def decode(sample: Sample, decoding: Decoding) -> Decoded:
         image, info = _from_scan(sample.images[0], scan, decoding.ct_windows)
     else:
         image, info = _read_pictures(sources, decoding)
+        if not decoding.size:
+            given, info.scale = sample.pixel_size, sample.scale
+            info.pixel_size = (given, given) if given else pixel_size(sources[0])
     check_channels(sample, info, decoding.channels)
     arrays, notes, grid = {"image": np.ascontiguousarray(image)}, list(info.notes), scan.grid if scan else None
     if sample.mask:
-        mask = _read_masks(sample, decoding, info, grid, notes)
+        mask, drawn = _read_masks(sample, decoding, info, grid, notes)
+        if drawn is not None:
+            arrays |= _of_objects(drawn, mask[0], info)
         values = mask_files.distinct(mask)
         places = np.stack([np.searchsorted(values, plane).astype(np.uint8) for plane in mask])
         anchors = np.stack([_anchors(places == index) for index in range(len(values))])
@@ -90,7 +111,10 @@ def decode(sample: Sample, decoding: Decoding) -> Decoded:
         del mask
         info.survey = mask_files.survey(places, info.mask_values)
         info.bulks = tuple(_bulks(stack, anchors) for stack in scan.stacks) if scan else ()
-        if decoding.measure:  # a scan's 0 is large, and never an object
+        if decoding.measure and drawn is not None:
+            sizes = [(each.value, int(each.patch[1].sum())) for each in drawn if not each.crowd]
+            info.objects = tuple(tuple(size for own, size in sizes if own == value) for value in values)
+        elif decoding.measure:  # a scan's 0 is large, and never an object
             info.objects = tuple(_objects(places == i) if value or not scan else () for i, value in enumerate(values))
     info.notes = tuple(dict.fromkeys(notes))
     return Decoded(info, arrays, grid)
@@ -158,14 +182,18 @@ def _read_pictures(sources: list[Source], decoding: Decoding) -> tuple[np.ndarra
 
 def _read_masks(
     sample: Sample, decoding: Decoding, info: SampleInfo, grid: scans.Grid | None, notes: list[str]
-) -> np.ndarray:
+) -> tuple[np.ndarray, list[Drawn] | None]:
+    """Return the mask, and a picture's objects if its labels tell them apart."""
     image, size, values = sample.images[0], info.shape[2:], _values(sample, decoding.classes)
+    drawn = None
 
     def read(path: Path) -> np.ndarray:
+        nonlocal drawn
         if not grid and (kind := annotations_in(path)):
             drawing = kind.read(path, image)
             _check_size(path, drawing.size or size, image, size)
-            return painted(path, drawing, size, values)[None]
+            mask, drawn = painted(path, drawing.with_boxes() if sample.boxed else drawing, size, values)
+            return mask[None]
         if grid:
             return scans.read_scan_mask(path, image, grid, values, notes)
         mask, mended = scan_files.load_flat_mask(path, values) if is_scan(path) else mask_files.read_mask(Source(path))
@@ -175,9 +203,28 @@ def _read_masks(
 
     assert sample.mask is not None
     if sample.class_masks:
-        return mask_files.merged((values[fold(name)], path, read(path)) for name, _, path in sample.class_masks)
+        return mask_files.merged((values[fold(name)], path, read(path)) for name, _, path in sample.class_masks), None
     mask = sample.recoded(read(sample.mask))
-    return mask_files.within_limit(sample.mask, mask, notes)
+    limited = mask_files.within_limit(sample.mask, mask, notes)
+    if drawn is not None:
+        return limited, [each._replace(value=sample.recoded(np.array([each.value])).item()) for each in drawn]
+    if grid or not decoding.numbering:
+        return limited, None
+    if limited is not mask:  # its many numbers have all become 1
+        return limited, [
+            each._replace(value=1) for each in objects.by_value(mask[0], np.unique(mask[limited > 0]).tolist())
+        ]
+    numbers = mask_files.distinct(mask)
+    return mask, objects.by_value(mask[0], numbers[decoding.numbering.classes_of(numbers.tolist()) > 0].tolist())
+
+
+def _of_objects(drawn: list[Drawn], mask: np.ndarray, info: SampleInfo) -> dict[str, np.ndarray]:
+    """Return their arrays, and add their census to `info`."""
+    labelled, numbered = LabelledObjects.of(drawn, mask.shape[1]), objects.shared_out(drawn, mask)
+    single = [each for each in drawn if not each.crowd]
+    boxes = sum(each.box is not None for each in single)
+    info.census = Census(count=len(single), touching=objects.count_touching(numbered, mask), boxes=boxes)
+    return {"depth": objects.depths(numbered)[None]} | {f"object_{k}": v for k, v in labelled._asdict().items()}
 
 
 def _values(sample: Sample, classes: tuple[tuple[str, int], ...]) -> dict[str, int]:

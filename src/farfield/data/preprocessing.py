@@ -17,6 +17,7 @@ from farfield.data.cache import CachedSample, cached, reading_threads
 from farfield.data.cleaning import Cleaning
 from farfield.data.dataset import Dataset
 from farfield.data.decoder import Decoding, SampleInfo, check_channels
+from farfield.data.picture_scale import SourceScale, fineness
 from farfield.data.value_scale import ValueScale
 from farfield.data.window_shape import Windowing
 from farfield.formats import hounsfield
@@ -29,6 +30,12 @@ from farfield.storage.records import Stored
 
 SAME_SPACING = 0.02
 FAR_SPACING = 8  # times; a wrong unit is a factor of ten or more
+
+
+class Counting(Stored):
+    """A segmenter that has this tells objects apart: it also predicts how deep each pixel lies in its object."""
+
+    boxes: bool = False  # it learned from boxes, so it answers with boxes and only estimates areas
 
 
 class Preprocessing(Stored):
@@ -45,6 +52,8 @@ class Preprocessing(Stored):
     spacing: tuple[float, float] | None = None  # millimetres within a slice; None for pictures
     ct_windows: tuple[Range | None, ...] = ()  # in Hounsfield units, for each channel; None where it is not CT
     masks: MaskCoding | None = None
+    objects: Counting | None = None
+    sources: SourceScale | None = None  # of a segmenter of pictures
     values: ValueScale | None = None
     windows: Windowing = Windowing()
     own_scale: bool = False  # each deep picture is shifted and scaled by its own range, and not by `scale`
@@ -84,7 +93,12 @@ class Preprocessing(Stored):
     def decoding(self) -> Decoding:
         classes = tuple(zip(self.masks.names, self.masks.values, strict=True)) if self.masks else ()
         size = None if self.masks else self.size
-        rules = {"own_scale": self.own_scale, "clips_air": self.clips_air, "raw_values": self.raw_values}
+        rules: dict[str, Any] = {
+            "own_scale": self.own_scale,
+            "clips_air": self.clips_air,
+            "raw_values": self.raw_values,
+        }
+        rules["numbering"] = self.masks if self.masks and self.masks.instances and not self.takes_scans else None
         return Decoding(
             size, self.scale, self.bands, self.channels, classes, self.ct_windows, cleaning=self.cleaning, **rules
         )
@@ -141,14 +155,26 @@ class Preprocessing(Stored):
         return self.spacing is not None
 
     @property
+    def cuts_windows(self) -> bool:
+        return bool(self.masks) and not self.windows.whole
+
+    @property
     def window(self) -> tuple[int, ...]:
         """The sides of the network's input."""
         return (self.windows.slices, self.size, self.windows.columns or self.size)[-self.windows.dimensions :]
 
+    def fineness(self, info: SampleInfo, name: str) -> float | None:
+        """How much finer a picture is than the sources, unless the model takes it as it took those."""
+        return fineness(info, name, self.sources, self.windows.whole) if self.masks else None
+
     def zoom(self, info: SampleInfo, name: str) -> np.ndarray:
         """The factors that bring a sample's rows and columns to the model's scale or voxel size."""
         if info.spacing is None or self.spacing is None:
-            return np.divide(self.window, info.shape[2:]) if self.windows.whole else np.full(2, self.windows.scale)
+            finer = self.fineness(info, name)
+            if not self.windows.whole:
+                return np.full(2, self.windows.scale / (finer or 1))
+            field = np.multiply(self.sources.sides if self.sources else self.window, finer) if finer else info.shape[2:]
+            return np.divide(self.window, field)
         zoom = np.divide(info.spacing[1:], self.spacing)
         far = not np.all((zoom > 1 / FAR_SPACING) & (zoom < FAR_SPACING))
         if far or np.prod(zoom * info.shape[2:]) > MAX_PIXELS:
@@ -208,7 +234,7 @@ def _is_ready(entry: CachedSample, wanted: Decoding) -> bool:
     had = entry.decoding
     if had is None or (had.size, had.bands, had.ct_windows) != (wanted.size, wanted.bands, wanted.ct_windows):
         return False
-    if _rules_for(entry, had) != _rules_for(entry, wanted):
+    if _rules_for(entry, had) != _rules_for(entry, wanted) or (entry.sample.mask and had.numbering != wanted.numbering):
         return False
     if had.classes != wanted.classes and any(each not in wanted.classes for each in entry.sample.named_values):
         return False

@@ -4,10 +4,11 @@ import io
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
+
+from farfield.display.outlines import LINE, Outlines, legend, outlined
 
 REFERENCE, PREDICTION = (86, 180, 233), (240, 228, 66)  # blue and yellow, which colour blindness keeps apart
-SIDE, LINE, THUMBNAIL = 448, 20, 192
+SIDE, THUMBNAIL = 448, 192
 
 
 def grey_window(voxels: np.ndarray) -> tuple[float, float]:
@@ -36,28 +37,32 @@ def thumbnail(stack: np.ndarray) -> bytes:
     return content.getvalue()
 
 
-def overlay(image: np.ndarray, prediction: np.ndarray, reference: np.ndarray, title: list[str]) -> bytes:
-    """A PNG. `image` is channels last, and the masks hold class indices."""
-    rgb, prediction, reference = as_shown(image, prediction, reference)
-    size = tuple(max(1, round(SIDE * length / max(rgb.shape[:2]))) for length in rgb.shape[1::-1])
-    shown = np.array(Image.fromarray(rgb).resize((size[0], size[1]), Image.Resampling.BILINEAR))
-    for mask, colour, width in ((reference, REFERENCE, 2), (prediction, PREDICTION, 1)):
-        classes = np.asarray(
-            Image.fromarray(mask.clip(0).astype(np.int32)).resize((size[0], size[1]), Image.Resampling.NEAREST)
-        )
-        span = 2 * width + 1
-        shown[(classes > 0) & (ndimage.minimum_filter(classes, span) != classes)] = colour
+def overlay(image: np.ndarray, prediction: Outlines, reference: Outlines, title: list[str]) -> bytes:
+    """A PNG of a channels-last slice with the outlines of one slice each.
 
-    top = LINE * (len(title) + 1) + 4
-    page, font = Image.new("RGB", (SIDE, top + size[1])), ImageFont.load_default(15)
-    page.paste(Image.fromarray(shown), ((SIDE - size[0]) // 2, top))
-    draw = ImageDraw.Draw(page)
-    for number, line in enumerate(title):
-        while draw.textlength(line, font) > SIDE - 8:  # a path's end says most
-            line = "..." + line[4:]
-        draw.text((4, 2 + LINE * number), line, "white", font)
-    draw.text((4, 2 + LINE * len(title)), "reference", REFERENCE, font)
-    draw.text((90, 2 + LINE * len(title)), "prediction", PREDICTION, font)
+    Those of a single class share a picture. Several classes, or single objects, get the reference above the answer.
+    """
+    rgb, *masks = as_shown(image, *reference.of_slice(0), *prediction.of_slice(0))
+    columns, rows = (max(1, round(SIDE * length / max(rgb.shape[:2]))) for length in rgb.shape[1::-1])
+    shown = np.array(Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BILINEAR))
+    if len(prediction.names) <= 2 and prediction.numbered is None:
+        both = outlined(outlined(shown, masks[0], masks[1], 2, REFERENCE), masks[2], masks[3], 1, PREDICTION)
+        parts = [legend([("reference", REFERENCE), ("prediction", PREDICTION)], SIDE), both]
+    else:
+        parts = [legend(list(dict(reference.legend(0) + prediction.legend(0)).items()), SIDE)]
+        for name, (classes, numbered) in (("Reference", masks[:2]), ("Prediction", masks[2:])):
+            parts += [_text(name), outlined(shown, classes, numbered, 2)]
+    gaps = [SIDE - part.shape[1] for part in parts]
+    parts = [np.pad(part, ((0, 0), (gap // 2, gap - gap // 2), (0, 0))) for part, gap in zip(parts, gaps, strict=True)]
     content = io.BytesIO()
-    page.save(content, "PNG")
+    Image.fromarray(np.concatenate([*map(_text, title), *parts])).save(content, "PNG")
     return content.getvalue()
+
+
+def _text(line: str) -> np.ndarray:
+    strip, font = Image.new("RGB", (SIDE, LINE)), ImageFont.load_default(15)
+    draw = ImageDraw.Draw(strip)
+    while draw.textlength(line, font) > SIDE - 8:  # a path's end says most
+        line = "..." + line[4:]
+    draw.text((4, 1), line, "white", font)
+    return np.asarray(strip)

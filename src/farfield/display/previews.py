@@ -5,24 +5,20 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
 
+from farfield.display.outlines import Outlines, legend, outlined
 from farfield.display.pictures import as_shown, grey_window
 
 SIDES = (448, 1024)  # the least and the most, of the longer one
 MOST_SLICES = 8
-OUTLINES = np.array([(240, 228, 66), (86, 180, 233), (213, 94, 0), (0, 158, 115), (204, 121, 167)], np.uint8)
 HEAT = np.array(
     [(0, 120, 20, 140, 0), (0.15, 120, 20, 140, 0), (0.5, 235, 60, 30, 0.5), (1, 255, 235, 60, 0.7)]
 )  # RGBA
 IN_A_ROW = 3
 
 
-def previews(stack: np.ndarray, weights: np.ndarray | None = None, mask: np.ndarray | None = None) -> dict[str, bytes]:
-    """JPEGs of (slices, rows, columns, channels) by caption: the slices of most weight, or else evenly spaced ones.
-
-    `mask` has the stack's class indices, which are outlined.
-    """
+def previews(stack: np.ndarray, weights: np.ndarray | None = None, mask: Outlines | None = None) -> dict[str, bytes]:
+    """JPEGs of (slices, rows, columns, channels) by caption: the slices of most weight, or else evenly spaced ones."""
     count = len(stack)
     if weights is None or not weights.any():
         places = np.linspace(0, count, MOST_SLICES + 2)[1:-1].astype(int) if count > MOST_SLICES else np.arange(count)
@@ -32,10 +28,10 @@ def previews(stack: np.ndarray, weights: np.ndarray | None = None, mask: np.ndar
     return dict(zip(captions, jpegs(stack, places, mask), strict=True))
 
 
-def jpegs(stack: np.ndarray, places: Iterable[int], mask: np.ndarray | None = None) -> list[bytes]:
+def jpegs(stack: np.ndarray, places: Iterable[int], mask: Outlines | None = None) -> list[bytes]:
     """The slices at these places. All have the whole scan's grey scale, so that they can be compared."""
     window = None if stack.dtype == np.uint8 else grey_window(stack)
-    return [_jpeg(*as_shown(stack[at], *([] if mask is None else [mask[at]]), window=window)) for at in places]
+    return [_jpeg(stack, at, mask, window) for at in places]
 
 
 def heat_preview(image: np.ndarray, heat: np.ndarray, window: tuple[float, float] | None = None) -> bytes:
@@ -60,15 +56,13 @@ def side_by_side(previews: Mapping[str, bytes]) -> bytes:
     return content.getvalue()
 
 
-def _jpeg(image: np.ndarray, *masks: np.ndarray) -> bytes:
-    rgb, *upright = as_shown(image, *masks)
+def _jpeg(stack: np.ndarray, at: int, mask: Outlines | None, window: tuple[float, float] | None) -> bytes:
+    rgb, *upright = as_shown(stack[at], *(mask.of_slice(at) if mask else ()), window=window)
     shown = np.array(_enlarged(rgb))
-    for mask in upright:
-        classes = np.asarray(
-            Image.fromarray(mask.astype(np.int32)).resize(shown.shape[1::-1], Image.Resampling.NEAREST)
-        )
-        edge = (classes > 0) & (ndimage.minimum_filter(classes, 5) != classes)
-        shown[edge] = OUTLINES[(classes[edge] - 1) % len(OUTLINES)]
+    if mask:
+        shown = outlined(shown, upright[0], upright[1], 2)
+        if len(mask.names) > 2:
+            shown = np.concatenate([shown, legend(mask.legend(at), shown.shape[1])])
     return _encoded(shown)
 
 

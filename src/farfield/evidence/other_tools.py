@@ -55,6 +55,8 @@ def judge_answers(
         entries, places, cautions = _answered(
             source, [e.relative_to(source).as_posix() for e in files], entries, settings
         )
+        if task.preprocessing.objects or any(entry.info.census for entry in entries):
+            cautions.append(f"The masks of {source} are read as classes, so objects that touch there count as one.")
         return Judged(task, entries, _of_masks(source, task, entries, [files[at] for at in places]), cautions)
     table = AnswerTable(source, settings)
     entries, places, cautions = _answered(source, table.names, entries, settings)

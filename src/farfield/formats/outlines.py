@@ -1,6 +1,6 @@
 """From polygons to pixels, and back. Points are (x, y), and the first pixel's centre is (0.5, 0.5)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import shapely
@@ -9,7 +9,6 @@ from scipy import ndimage
 Box = tuple[slice, slice]
 Patch = tuple[Box, np.ndarray]  # the rows and columns around a shape, and its pixels there
 LEFT_OUT = -1  # the value of a named shape or segment that is not drawn
-CORNERS = np.ones((3, 3))
 TOLERANCES = (4, 2, 1)  # pixels by which a ring may cut corners
 LEAST_DICE = 0.99
 
@@ -30,13 +29,11 @@ def inside(area: shapely.Geometry, size: Sequence[int]) -> Patch:
     return box, shapely.intersects_xy(area, columns + 0.5, rows + 0.5)
 
 
-def objects(mask: np.ndarray) -> list[tuple[int, Patch]]:
-    """Each connected part of each class above 0, the largest first."""
-    found = []
-    for index in np.unique(mask[mask > 0]).tolist():
-        parts = ndimage.label(mask == index, CORNERS)[0]
-        found += [(index, (box, parts[box] == number)) for number, box in enumerate(ndimage.find_objects(parts), 1)]
-    return sorted(found, key=lambda each: -np.count_nonzero(each[1][1]))
+def ellipse_in(corners: np.ndarray, size: Sequence[int]) -> Patch:
+    """The ellipse that fills the box between two (x, y) corners. However small the box, it gets a pixel."""
+    box, centre, radii = box_around(corners, size), corners.mean(0), np.ptp(corners, axis=0).clip(1.5) / 2
+    rows, columns = np.ogrid[box]
+    return box, np.hypot((columns + 0.5 - centre[0]) / radii[0], (rows + 0.5 - centre[1]) / radii[1]) <= 1
 
 
 def traced(patch: Patch) -> shapely.Geometry:
@@ -47,10 +44,9 @@ def traced(patch: Patch) -> shapely.Geometry:
     return shapely.union_all(shapely.box(x[::2], y, x[1::2], y + 1)).simplify(0)
 
 
-def rings(mask: np.ndarray, fill: Callable[[np.ndarray, Sequence[int]], Patch]) -> Iterator[tuple[int, np.ndarray]]:
-    """Each object's class and points, for formats without holes. `fill` is how the format draws a ring."""
-    for index, patch in objects(mask):
-        yield index, _with_few_points(ring_around(patch), fill, mask.shape).round(2)
+def simple_ring(patch: Patch, fill: Callable[[np.ndarray, Sequence[int]], Patch], size: Sequence[int]) -> np.ndarray:
+    """An object's points, for formats without holes. `fill` is how the format draws a ring."""
+    return _with_few_points(ring_around(patch), fill, size).round(2)
 
 
 def ring_around(patch: Patch) -> shapely.Polygon:

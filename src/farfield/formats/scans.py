@@ -36,6 +36,11 @@ class Grid:
     axes: tuple[int, int, int]  # the axis of RAS space behind each axis of the stack
     spacing: tuple[float, float, float]  # millimetres along the stack's axes
 
+    @property
+    def own_spacing(self) -> list[float]:
+        """Millimetres along the file's axes."""
+        return [self.spacing[self.axes.index(axis)] for axis in io_orientation(self.scan.affine)[:, 0]]
+
     def as_stack(self, volume: np.ndarray) -> np.ndarray:
         """A view, which can be written to."""
         return apply_orientation(volume, io_orientation(self.scan.affine)).transpose(self.axes)

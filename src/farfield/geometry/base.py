@@ -4,7 +4,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +24,7 @@ from farfield.models.predictor import Predictor, PredictorOutput
 
 SCORING_BATCH = 32
 Item = TypeVar("Item")
+Distance = Callable[[np.ndarray], np.ndarray]  # from (N, k) styles to their distances from the sources'
 Focus = Callable[[], np.ndarray | None]  # draws a place (slice, row, column) that a window should show, or none
 
 
@@ -63,6 +64,22 @@ class Geometry(ABC):
     def prepare(self, entries: Sequence[CachedSample]) -> list[CachedSample]:
         return self.preprocessing.prepare(entries)
 
+    def settled(
+        self,
+        predictor: Predictor,
+        name: str,
+        info: SampleInfo,
+        read: Callable[[], np.ndarray],
+        distance: Distance | None = None,
+    ) -> SampleInfo:
+        """Return the info with the sample's scale decided, where that is open. `read` gives its pixels."""
+        return info
+
+    def at_settled_scales(
+        self, predictor: Predictor, entries: Sequence[CachedSample], distance: Distance | None = None
+    ) -> list[CachedSample]:
+        return [replace(e, info=self.settled(predictor, e.sample.name, e.info, e.read, distance)) for e in entries]
+
     def seconds_to_prepare(self, entries: Sequence[CachedSample]) -> float:
         """An estimate, where `prepare` computes much."""
         return 0
@@ -93,7 +110,10 @@ class Geometry(ABC):
 
     @abstractmethod
     def apply(self, predictor: Predictor, images: Iterable[Image]) -> Iterator[Iterable[PredictorOutput]]:
-        """For each image, the output for each wanted slice, with no batch axis and on the slice's own grid."""
+        """For each image, the output for each wanted slice, with no batch axis and on the slice's own grid.
+
+        A picture that is too large for one output gives several: bands of its rows, from the top down.
+        """
 
     def steps_in_words(self) -> tuple[list[str], list[str]]:
         """What `apply` does to a scan before and after the network, for those who deploy without Farfield."""

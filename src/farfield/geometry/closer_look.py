@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy import ndimage
@@ -28,7 +29,12 @@ def around_objects(found: np.ndarray) -> tuple[slice, slice] | None:
 
 class CloserWindows(Windows):
     def _slices(self, predictor: Predictor, image: Image) -> Iterator[PredictorOutput]:
-        (first,) = super()._slices(predictor, image)
+        outputs = super()._slices(predictor, image)
+        first = next(outputs)
+        in_bands = first.probabilities.shape[1] < image.pixels.shape[1]
+        if in_bands or not self.shows_whole(image.info, image.name):
+            yield from chain([first], outputs)
+            return
         if place := around_objects(first.probabilities.numpy().argmax(0) > 0):
             pixels = image.pixels[:, *place]
             info = image.info.model_copy(update={"shape": (*image.info.shape[:2], *pixels.shape[1:3])})

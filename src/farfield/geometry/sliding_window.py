@@ -18,9 +18,9 @@ PIXELS_AT_ONCE = 200_000
 def blend(predictor: Predictor, image: Tensor, size: Sequence[int]) -> PredictorOutput:
     """`image` is (1, C, H, W). Features and style are the means over its windows."""
     padded = pad_to(image, size)
-    total = torch.zeros(1, predictor.first.architecture.classes, *padded.shape[2:])
+    total = torch.zeros(1, predictor.first.architecture.outputs, *padded.shape[2:])
     features, style = _add_windows(total, predictor, padded, size)
-    return PredictorOutput(_shares(total, image.shape[2:]), features, style)
+    return PredictorOutput(_shares(total, image.shape[2:], predictor.first.architecture.classes), features, style)
 
 
 def blend_slabs(
@@ -64,9 +64,10 @@ def _add_windows(total: Tensor, predictor: Predictor, image: Tensor, size: Seque
     return torch.cat(features).mean(0), torch.cat(styles).mean(0)
 
 
-def _shares(total: Tensor, extent: Sequence[int]) -> Tensor:
+def _shares(total: Tensor, extent: Sequence[int], classes: int | None = None) -> Tensor:
+    """The classes' weighted probabilities add up to the weights."""
     total = total[..., : extent[0], : extent[1]]
-    return total / total.sum(1, keepdim=True)
+    return total / total[:, :classes].sum(1, keepdim=True)
 
 
 def _starts(length: int, size: int) -> list[int]:

@@ -105,6 +105,9 @@ class StoredMaps(StoredGeometry, Windows):
         self, predictor: Predictor, entries: Sequence[CachedSample], *, slices: int | None = None
     ) -> Iterator[Iterable[PredictorOutput]]:
         for entry in entries:
+            if not self.shows_whole(entry.info, entry.sample.name):
+                yield from Windows.apply_to_cached(self, predictor, [entry])
+                continue
             output = predictor.read_stored(*self.stored(predictor, [entry]), self.pictures([entry]))
             probabilities = resize(output.probabilities, list(entry.info.shape[2:]))
             yield [PredictorOutput(probabilities[0], output.features[0], output.style[0])]

@@ -1,21 +1,27 @@
 """Windows in two or three dimensions: drawn at random for training, and blended for prediction."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from farfield.core.random import stream
 from farfield.data.cache import CachedSample
 from farfield.data.decoder import SampleInfo
 from farfield.data.preprocessing import SAME_SPACING, Preprocessing
+from farfield.geometry import field
 from farfield.geometry.augmentation import FLIP_DRAW
-from farfield.geometry.base import Focus, Geometry, Image, Window, as_input
+from farfield.geometry.base import Distance, Focus, Geometry, Image, Window, as_input
 from farfield.geometry.sizes import pad_to, resize, taps
 from farfield.geometry.sliding_window import OVERLAP, blend, blend_slabs
 from farfield.models.predictor import Predictor, PredictorOutput
+
+VALUES_AT_ONCE = 2**25  # of a picture's output; a larger one is predicted in bands
+MOST_TILES = 600
 
 
 class Windows(Geometry):
@@ -28,6 +34,36 @@ class Windows(Geometry):
         thickness = self.preprocessing.windows.thickness
         across = info.spacing[0] / thickness if info.spacing and thickness else 1
         return np.array([1 if abs(across - 1) < SAME_SPACING else across, *self.preprocessing.zoom(info, name)])
+
+    def settled(
+        self,
+        predictor: Predictor,
+        name: str,
+        info: SampleInfo,
+        read: Callable[[], np.ndarray],
+        distance: Distance | None = None,
+    ) -> SampleInfo:
+        return field.settled(self.preprocessing, predictor, name, info, read, distance)
+
+    def shows_whole(self, info: SampleInfo, name: str) -> bool:
+        """Whether a picture is resized to one window."""
+        return self.preprocessing.windows.whole and not self.preprocessing.fineness(info, name)
+
+    def tiles(self, entries: Sequence[CachedSample]) -> Iterator[tuple[int, CachedSample]]:
+        """Labelled pictures in parts that each fill one window, with their picture's place among the entries.
+
+        Where there would be very many, each picture gives an even share of them.
+        """
+        for place, entry in enumerate(entries):
+            if self.shows_whole(entry.info, entry.sample.name):
+                yield place, entry
+                continue
+            extent = entry.info.shape[2:]
+            span = np.clip(np.rint(self.size / self._zoom(entry.info, entry.sample.name)[1:]), 1, extent).astype(int)
+            starts = (np.linspace(0, a - b, math.ceil(a / b)).astype(int) for a, b in zip(extent, span, strict=True))
+            corners = stream("tiles", entry.info.digest).permutation(list(itertools.product(*starts)))
+            for top, left in corners[: math.ceil(MOST_TILES / len(entries))].tolist():
+                yield place, entry.part(slice(top, top + int(span[0])), slice(left, left + int(span[1])))
 
     def count_inputs(self, entries: Sequence[CachedSample], *, slices: int | None = None) -> int:
         def windows(entry: CachedSample) -> int:
@@ -93,13 +129,35 @@ class Windows(Geometry):
     def _slices(self, predictor: Predictor, image: Image) -> Iterator[PredictorOutput]:
         count, *extent = image.pixels.shape[:3]
         depth, *shape = np.rint(self._zoom(image.info, image.name) * [count, *extent]).clip(1).astype(int).tolist()
+        values = max(math.prod(extent), math.prod(shape)) * predictor.first.architecture.outputs
+        bands = 1 if image.info.spacing else math.ceil(values / VALUES_AT_ONCE)
+        if bands > 1 and shape[0] > 2 * self.size[0]:
+            yield from self._by_bands(predictor, image.pixels, shape, bands)
+            return
         if self.dimensions == 3:
             outputs = self._by_slabs(predictor, image, depth, shape)
         else:
             inputs = (image.pixels[self._with_neighbours(index, count)] for index in range(count)[image.wanted])
             outputs = (blend(predictor, resize(_as_channels(each), shape), self.size) for each in inputs)
         for output in outputs:
-            yield replace(output, probabilities=resize(output.probabilities, extent)[0])
+            if bands == 1:
+                yield replace(output, probabilities=resize(output.probabilities, extent)[0])
+            else:
+                yield from _enlarged_in_bands(output, extent, bands)
+
+    def _by_bands(
+        self, predictor: Predictor, pixels: np.ndarray, shape: list[int], count: int
+    ) -> Iterator[PredictorOutput]:
+        """Each band is predicted with a margin, so that none of its rows lies at the edge of what the model sees."""
+        rows, columns = pixels.shape[1:3]
+        margin = math.ceil(OVERLAP * self.size[0] * rows / shape[0])
+        for top, bottom in itertools.pairwise(np.unique(np.linspace(0, rows, count + 1).astype(int)).tolist()):
+            start = max(0, top - margin)
+            part = pixels[:, start : bottom + margin]
+            scaled = [max(1, round(part.shape[1] * shape[0] / rows)), shape[1]]
+            output = blend(predictor, resize(as_input(part), scaled), self.size)
+            probabilities = resize(output.probabilities, [part.shape[1], columns])[0, :, top - start : bottom - start]
+            yield replace(output, probabilities=probabilities)
 
     def _by_slabs(self, predictor: Predictor, image: Image, depth: int, shape: list[int]) -> Iterator[PredictorOutput]:
         """The model sees `depth` slices. Each of the scan's own is mixed from the nearest of those, as they finish."""
@@ -114,6 +172,12 @@ class Windows(Geometry):
                 held[place] = output
             mixed = torch.stack([weight * held[place].probabilities for place, weight in weights.items()]).sum(0)
             yield replace(held[max(weights)], probabilities=mixed)
+
+
+def _enlarged_in_bands(output: PredictorOutput, extent: list[int], count: int) -> Iterator[PredictorOutput]:
+    tall = resize(output.probabilities, [extent[0], output.probabilities.shape[-1]])
+    for band in tall.chunk(count, 2):
+        yield replace(output, probabilities=resize(band, [band.shape[2], extent[1]])[0])
 
 
 def _as_channels(slices: np.ndarray) -> Tensor:

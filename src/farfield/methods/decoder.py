@@ -1,8 +1,11 @@
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from farfield.functional.depth import depth_loss, unpacked
 from farfield.methods.base import Family, FitContext, Method
 from farfield.models.light_decoder import SUBCELLS, LightDecoder, colour_statistics
 from farfield.storage.rows import Rows
@@ -31,13 +34,15 @@ class Decoder(Method):
     def fit(self, context: FitContext) -> None:
         decoder, where, steps = context.network.head, context.network.mean.device, self.settings.steps
         assert isinstance(decoder, LightDecoder) and context.images is not None
-        classes, side, cells = len(decoder.prior), context.labels.shape[-1], SUBCELLS * context.features.shape[1]
+        classes, side = context.network.architecture.classes, context.labels.shape[-1]
+        cells = SUBCELLS * context.features.shape[1]
+        targets, loss = partial(_targets, classes=classes, depth=decoder.depth), partial(_loss, classes=classes)
         parts = [slice(start, start + VIEWS) for start in range(0, len(context.labels), VIEWS)]
-        one_hot = (_one_hot(torch.from_numpy(context.labels[part]), classes) for part in parts)
-        all_small = Rows(F.adaptive_avg_pool2d(each, cells).numpy() for each in one_hot)
+        wanted = (targets(torch.from_numpy(context.labels[part])) for part in parts)
+        all_small = Rows(F.adaptive_avg_pool2d(each, cells).numpy() for each in wanted)
         if not decoder.prior.any():  # one that has learned before goes on from there
             shares = torch.from_numpy(sum(all_small[part].mean((2, 3)).sum(0) for part in parts) / len(all_small))
-            decoder.prior.copy_(shares.clamp_min(1e-3).log().view(-1, 1, 1))
+            decoder.prior.copy_(shares[: len(decoder.prior)].clamp_min(1e-3).log().view(-1, 1, 1))
         optimizer = torch.optim.AdamW(
             decoder.train().parameters(), self.settings.lr, (0.9, 0.99), weight_decay=0.05, fused=True
         )
@@ -47,30 +52,36 @@ class Decoder(Method):
             views, stored = torch.randint(len(all_small), (VIEWS,)), (context.features, context.images, context.labels)
             maps, images, masks, small = (torch.from_numpy(each[views.numpy()]) for each in (*stored, all_small))
             mean, spread = colour_statistics(images / 255)
-            owners, corners = torch.arange(VIEWS).repeat_interleave(CROPS), _corners(small, side, crop)
+            owners, corners = torch.arange(VIEWS).repeat_interleave(CROPS), _corners(small[:, :classes], side, crop)
             places = [
                 (view, ..., slice(y, y + crop), slice(x, x + crop))
                 for view, (y, x) in zip(owners.tolist(), corners.tolist(), strict=True)
             ]
             pixels = _recoloured((torch.stack([images[each] for each in places]) / 255 - mean[owners]) / spread[owners])
             pixels = _refocused(pixels)
-            true = _one_hot(torch.stack([masks[each] for each in places]), classes).to(where)
+            true = targets(torch.stack([masks[each] for each in places])).to(where)
             features, coarse = decoder.meaning(maps.to(where))
             seen = (_cropped(each, corners.to(where), side, crop) for each in (features, coarse))
             logits = decoder.detail(pixels.to(where, memory_format=torch.channels_last), *seen)
             optimizer.zero_grad()
-            (_loss(logits, true) + _loss(coarse, small.to(where))).backward()
+            (loss(logits, true) + loss(coarse, small.to(where))).backward()
             optimizer.step()
             schedule.step()
         decoder.eval()
 
 
-def _one_hot(masks: Tensor, classes: int) -> Tensor:
-    """An ignored pixel belongs to no class."""
-    return torch.stack([masks == each for each in range(classes)], 1).float()
+def _targets(labels: Tensor, classes: int, depth: bool) -> Tensor:
+    """A map for each class, and with `depth` the depths and where they are known. An ignored pixel has no class."""
+    masks, *depths = unpacked(labels) if depth else (labels,)
+    return torch.stack([*((masks == each).float() for each in range(classes)), *depths], 1)
 
 
-def _loss(logits: Tensor, shares: Tensor) -> Tensor:
+def _loss(logits: Tensor, targets: Tensor, classes: int) -> Tensor:
+    loss = _class_loss(logits[:, :classes], targets[:, :classes])
+    return loss + depth_loss(logits[:, -1], *targets[:, classes:].unbind(1)) if logits.shape[1] > classes else loss
+
+
+def _class_loss(logits: Tensor, shares: Tensor) -> Tensor:
     """Cross-entropy and the batch's soft Dice. Unlike labels, `shares` keep thin things on a coarse grid."""
     logs = logits.log_softmax(1)
     found, true = logs[:, 1:].exp() * shares.sum(1, keepdim=True), shares[:, 1:]

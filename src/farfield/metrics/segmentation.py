@@ -38,22 +38,26 @@ def blind_dices(reference: np.ndarray) -> tuple[float, float]:
 
 
 class Dice(Metric):
-    """A sample's result is its `dice`, and its reference is its `blind_dices`."""
+    """A sample's result is its `dice` or begins with it, and its reference begins with its `blind_dices`."""
 
     name, title = "dice", "Dice"
     meaning = "Dice is 1 where a mask equals its reference, and 0 where they do not touch."
 
     def weighted(self, results: np.ndarray, references: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return weighted_mean(results.reshape(len(results), -1)[:, 0], weights)
+        return weighted_mean(dices_in(results), weights)
 
     def score(self, results: np.ndarray, references: np.ndarray) -> float:
-        return float(results.mean())
+        return float(dices_in(results).mean())
 
     def guessing(self, references: np.ndarray) -> float:
-        return float(references.mean(0).max())
+        return float(references[:, :2].mean(0).max())
 
     def interval(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> tuple[float, float]:
-        return mean_interval(results, patients)
+        return mean_interval(dices_in(results), patients)
+
+
+def dices_in(results: np.ndarray) -> np.ndarray:
+    return results if results.ndim == 1 else results[:, 0]
 
 
 def wmh_scores(

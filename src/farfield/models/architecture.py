@@ -44,6 +44,11 @@ class Architecture(Stored):
     crop: Literal["none", "centre", "object"] = "none"
     side: int | None = None  # at which the backbone sees the input, if not at its size
     precision: Precision = "float32"  # of a frozen backbone's linear layers, on a CPU that has it
+    depth: bool = False  # an output after the classes' says how deep each pixel lies in its object
+
+    @property
+    def outputs(self) -> int:
+        return self.classes + self.depth
 
     @property
     def input_shape(self) -> tuple[int, ...]:

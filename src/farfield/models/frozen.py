@@ -34,7 +34,8 @@ def frozen_network(architecture: Architecture, weights: str, *, seed: int, build
 def _shared(architecture: Architecture, weights: str, builder: Builder | None) -> Backbone:
     weights = resolve_weights(architecture.backbone, weights)
     head = "decoder" if architecture.dense else "linear"
-    headless = architecture.model_copy(update={"classes": 1, "head": head, "dropout": 0, "precision": "float32"})
+    plain = {"classes": 1, "depth": False, "head": head, "dropout": 0, "precision": "float32"}
+    headless = architecture.model_copy(update=plain)
     key = headless.model_dump_json(), weights, _last_change(Path(weights)), builder
     if (backbone := _in_use.get(key)) is None:
         backbone = build_backbone(headless, builder, blank=weights != "none")

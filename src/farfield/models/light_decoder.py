@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from farfield.functional.depth import probabilities_and_depth
+
 ENCODER_SIDE = 224  # the backbone sees the picture at this size at most
 STAGES = slice(-3, None)
 WIDE, MIDDLE, FINE, FULL = 64, 32, 16, 8  # channels on the backbone's grid, and at a quarter, half and all of the side
@@ -41,18 +43,19 @@ def _block(before: int, after: int, kernel: int = 3, stride: int = 1) -> nn.Sequ
 class LightDecoder(nn.Module):
     prior: Tensor  # the logarithm of each class's share of the pixels, which it predicts before it has learned
 
-    def __init__(self, stage_widths: tuple[int, ...], channels: int, classes: int) -> None:
+    def __init__(self, stage_widths: tuple[int, ...], channels: int, outputs: int, depth: bool = False) -> None:
         super().__init__()
+        self.depth = depth
         self.project = nn.Linear(sum(stage_widths[STAGES]), WIDE)
         self.context = nn.Sequential(nn.BatchNorm2d(WIDE), nn.ReLU(), nn.Dropout2d(0.1), _block(WIDE, MIDDLE))
-        self.coarse = nn.Sequential(nn.Conv2d(MIDDLE, classes * SUBCELLS**2, 3, padding=1), nn.PixelShuffle(SUBCELLS))
+        self.coarse = nn.Sequential(nn.Conv2d(MIDDLE, outputs * SUBCELLS**2, 3, padding=1), nn.PixelShuffle(SUBCELLS))
         self.first = _block(2 * channels, FULL)
         self.stem, self.down = _block(FULL, FINE, 4, 2), _block(FINE, MIDDLE, 4, 2)
-        self.hint = nn.Conv2d(classes, MIDDLE, 1)
+        self.hint = nn.Conv2d(outputs, MIDDLE, 1)
         self.fuse = nn.Sequential(_block(MIDDLE, MIDDLE), _block(MIDDLE, MIDDLE), nn.Conv2d(MIDDLE, FINE, 1))
         self.up = nn.Sequential(_block(FINE, FINE), nn.Conv2d(FINE, FULL * 4, 1), nn.PixelShuffle(2))
-        self.out = nn.Sequential(nn.ReLU(), nn.Conv2d(FULL, classes, 3, padding=1))
-        self.register_buffer("prior", torch.zeros(classes, 1, 1))
+        self.out = nn.Sequential(nn.ReLU(), nn.Conv2d(FULL, outputs, 3, padding=1))
+        self.register_buffer("prior", torch.zeros(outputs, 1, 1))
 
     def meaning(self, maps: Tensor) -> tuple[Tensor, Tensor]:
         """From `joined_stages`: features on their grid, and coarse logits."""
@@ -62,8 +65,8 @@ class LightDecoder(nn.Module):
     def detail(self, pixels: Tensor, features: Tensor, coarse: Tensor) -> Tensor:
         """Logits for standardized pixels, from `meaning` for the same place at a quarter of their side."""
         full = self.first(torch.cat([pixels, local_contrast(pixels)], 1))
-        half = self.stem(full)
-        quarter = self.fuse(self.down(half) + features + self.hint(coarse.softmax(1)))
+        half, hints = self.stem(full), probabilities_and_depth(coarse) if self.depth else coarse.softmax(1)
+        quarter = self.fuse(self.down(half) + features + self.hint(hints))
         half = half + F.interpolate(quarter, scale_factor=2, mode="bilinear")
         return self.out(self.up(half) + full).contiguous() + self.prior
 

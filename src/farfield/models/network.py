@@ -53,10 +53,10 @@ class Network(nn.Module):
             self.neck = NECKS.get(architecture.head, nn.Identity)(width)
             self.width: int = getattr(self.neck, "out_features", width)
             self.dropout = nn.Dropout(architecture.dropout) if architecture.dropout else nn.Identity()
-            conv, classes = nn.Conv3d if architecture.slices else nn.Conv2d, architecture.classes
+            conv, classes = nn.Conv3d if architecture.slices else nn.Conv2d, architecture.outputs
             self.head: Any
             if architecture.head == "decoder":
-                self.head = LightDecoder(self.backbone.stage_widths, architecture.channels, classes)
+                self.head = LightDecoder(self.backbone.stage_widths, architecture.channels, classes, architecture.depth)
                 self.width = self.head.project.in_features
             else:
                 self.head = conv(width, classes, 1) if self.dense else nn.Linear(self.width, classes)

@@ -60,7 +60,8 @@ class Predictor(nn.Module):
         return self.first.mean.device
 
     def forward(self, images: Tensor) -> Tensor:
-        return self._probabilities(images, [network(images) for network in self.networks])
+        outputs = self._probabilities(images, [network(images) for network in self.networks])
+        return outputs[:, :-1] if self.first.architecture.depth else outputs
 
     @torch.no_grad()
     def read(self, images: Tensor) -> PredictorOutput:

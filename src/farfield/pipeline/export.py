@@ -122,7 +122,7 @@ def _difference_with_steps(session: Any, model: Model) -> float:
     for probe in (_probes(model.card, 5, margin=7) * 255).to(torch.uint8).numpy():  # no window's size, so it is scaled
         image = Image("probe", SampleInfo(digest="", shape=(1, *probe.shape)), probe.transpose(1, 2, 0)[None])
         for (output,) in model.task.geometry.apply(model.module, [image]):
-            ours = output.probabilities.numpy()
+            ours = output.probabilities[: len(model.classes)].numpy()
             removed = model.task.answer([output]).values[0] != ours.argmax(0)
             ours = np.where(removed, np.eye(len(ours))[0, :, None, None], ours)
             theirs = session.run(None, {"images": probe[None] / np.float32(255)})[0]
@@ -150,6 +150,9 @@ def _metadata(model: Model) -> dict[str, str]:
         after = [*after, *model.task.output.steps_after()]
     else:
         values, before = preprocessing.describe_pixels(), ["Give the picture at its own size."]
+        if sources := preprocessing.sources:
+            usual = "×".join(f"{side:.0f}" for side in sources.sides[::-1])
+            before.append(f"The sources were about {usual} pixels: first tile or shrink one that is far larger.")
         after = _without(card, RemoveSmall).make_task().output.steps_after()
     return {
         "format_version": "1",

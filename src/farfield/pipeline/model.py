@@ -14,13 +14,14 @@ import torch
 
 from farfield.core.console import progress, warn
 from farfield.core.errors import InputError, abridge, by_note, raise_problems
+from farfield.core.settings import DataSettings
 from farfield.core.threads import map_ahead
 from farfield.data.cache import CachedSample, or_problem, reading_threads
 from farfield.data.dataset import Sample, sites_in_words
 from farfield.data.decoder import Decoded, decode
 from farfield.data.inputs import Inputs, as_list, find_samples
 from farfield.display.previews import previews
-from farfield.geometry.base import Image
+from farfield.geometry.base import Distance, Image
 from farfield.models.predictor import Predictor
 from farfield.models.weights import licence
 from farfield.pipeline.card import ModelCard
@@ -49,6 +50,7 @@ class Model:
     def __init__(self, card: ModelCard, module: Predictor, files: Sequence[Path] = ()) -> None:
         self.card, self.module, self.files = card, module, list(files)
         self.classes, self.task = card.classes, card.make_task()
+        self.sizing: DataSettings | None = None  # what `data.scale` and `data.pixel_size` say of all its inputs
 
     def __str__(self) -> str:
         return str(self.files[0].parent) if self.files else "the model"
@@ -144,6 +146,10 @@ class Model:
                 f"so check their results: {abridge(unfamiliar)}."
             )
 
+    @property
+    def _distance(self) -> Distance | None:
+        return self.card.familiarity.distances if self.card.familiarity else None
+
     def is_unfamiliar(self, answer: Answer) -> bool | None:
         """None for a model that learned from too few patients to tell."""
         return self.card.familiarity.is_unfamiliar(answer.style) if self.card.familiarity else None
@@ -170,7 +176,7 @@ class Model:
         preprocessing, waiting = self.card.preprocessing, deque[tuple[Sample, Decoded]]()
 
         def read(sample: Sample) -> Decoded:
-            decoded = decode(sample, preprocessing.decoding)
+            decoded = decode(sample.sized_by(self.sizing) if self.sizing else sample, preprocessing.decoding)
             preprocessing.zoom(decoded.info, sample.name)  # refuses a voxel size that is far from the sources'
             return decoded
 
@@ -180,8 +186,12 @@ class Model:
                 if isinstance(decoded, InputError):
                     refuse(sample, str(decoded))
                 else:
-                    waiting.append((sample, decoded))
-                    yield Image(sample.name, decoded.info, decoded.arrays["image"])
+                    pixels = decoded.arrays["image"]
+                    info = self.task.geometry.settled(
+                        self.module, sample.name, decoded.info, pixels.view, self._distance
+                    )
+                    waiting.append((sample, replace(decoded, info=info)))
+                    yield Image(sample.name, info, pixels)
 
         for outputs in self.task.geometry.apply(_pausing(self.module, pause) if pause else self.module, images()):
             yield *waiting.popleft(), self.task.answer(outputs)
@@ -205,7 +215,14 @@ class Model:
         self, entries: Sequence[CachedSample], title: str = "Scoring", *, thorough: bool = True
     ) -> list[Outcome]:
         """The same steps for labelled samples, which are decoded into the cache and then judged."""
-        outcomes = self.task.assess(self.module, self.task.geometry.prepare(entries), thorough=thorough)
+        prepared = self.task.geometry.prepare(entries)
+        settled = self.task.geometry.at_settled_scales(self.module, prepared, self._distance)
+        pairs = zip(prepared, settled, strict=True)
+        for message in by_note(
+            (e.sample.name, note) for was, e in pairs for note in e.info.notes[len(was.info.notes) :]
+        ):
+            warn(message)
+        outcomes = self.task.assess(self.module, settled, thorough=thorough)
         return list(progress(outcomes, title, len(entries)))
 
     def on_stored_features(self) -> "Model":

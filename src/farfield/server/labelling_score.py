@@ -65,7 +65,8 @@ class Scorer:
                 ready = task.geometry.prepare([entry for entry, _ in new])
                 outcomes = task.assess(self.model.module, ready, thorough=False)
                 self.outcomes |= {version: outcome for (_, version), outcome in zip(new, outcomes, strict=True)}
-            found = task.estimate([self.outcomes[version] for _, version in fair], card.metric or task.metrics[0])
+            metric = task.metric_for([entry.sample for entry, _ in fair], card.metric)
+            found = task.estimate([self.outcomes[version] for _, version in fair], metric)
             scored.estimate = found if np.isfinite([found.value, found.low, found.high]).all() else None
             return scored
 

@@ -13,7 +13,8 @@ from typing import Any, cast
 import uvicorn
 from fastapi import FastAPI
 
-from farfield.api.models import opened
+from farfield.api.models import SIZING, opened, sized
+from farfield.core.assignments import flatten
 from farfield.core.console import say, warn
 from farfield.core.errors import InputError
 from farfield.models.backbones import Builder
@@ -56,7 +57,9 @@ def serve(
         raise InputError(f"At '{host}' other machines could reach the model: set {TOKEN_VARIABLE} to a long secret.")
     if (site is None) != (out is None):
         raise InputError("Labelling needs both --site, the new site's files, and --out, a folder for the labels.")
-    chosen, model = serve_settings(settings), opened(model, network, device)
+    given = flatten(settings or {})
+    sizing = {name: given.pop(name) for name in SIZING if name in given}
+    chosen, model = serve_settings(given), sized(opened(model, network, device), sizing)
     if model.card.verdict and not model.card.verdict.score.works:
         warn(str(model.card.verdict))
     logging.getLogger("tifffile").disabled = True  # it names the files that it doubts

@@ -66,6 +66,7 @@ class Task(ABC):
         "batch-norm",
     )  # the first that can is the usual one with labels
     site_samples: ClassVar[int] = 1000  # of a new site; more would cost time, and hardly move its statistics
+    ranked_unlabelled: ClassVar[int] = 0  # so many unlabelled samples `auto` ranks, to say which to label next
     least_labels: ClassVar[int] = 4  # on which an adaptation can be tested
 
     def __init_subclass__(cls) -> None:
@@ -147,15 +148,18 @@ class Task(ABC):
     def classes_of(cls, samples: Sequence[Sample]) -> list[str]:
         return [cls.name]
 
-    @classmethod
-    def choose_metric(cls, samples: Sequence[Sample], asked: str = "auto") -> str:
-        if asked not in ("auto", *cls.metrics):
-            raise InputError(f"train.metric={asked} is not for {cls.name}: choose from {', '.join(cls.metrics)}.")
-        return cls.metrics[0] if asked == "auto" else asked
+    def choose_metric(self, samples: Sequence[Sample], asked: str = "auto") -> str:
+        if asked not in ("auto", *self.metrics):
+            raise InputError(f"train.metric={asked} is not for {self.name}: choose from {', '.join(self.metrics)}.")
+        return self.metrics[0] if asked == "auto" else asked
 
     def in_words(self) -> str:
         """What is to be learned, to follow "Learning"."""
         return f"the classes {abridge(self.classes, 10)}"
+
+    def metric_for(self, samples: Sequence[Sample], chosen: str | None) -> str:
+        """The metric that a model was `chosen` by, unless the labels of these samples do not allow it."""
+        return chosen or self.metrics[0]
 
     # Training
 
@@ -254,6 +258,7 @@ class Task(ABC):
         self, predictor: Predictor, entries: Sequence[CachedSample], *, thorough: bool = True, slices: int | None = None
     ) -> Iterator[Outcome]:
         """Of prepared entries, on at most `slices` of a scan."""
+        entries = self.geometry.at_settled_scales(predictor, entries)
         answered = self.geometry.apply_to_cached(predictor, entries, slices=slices)
         for entry, outputs in zip(entries, answered, strict=True):
             yield self.judge(entry, outputs, some_slices(entry.info, slices), thorough)
@@ -293,9 +298,13 @@ class Task(ABC):
     def estimate(self, outcomes: Sequence[Outcome], metric: str) -> Estimate:
         return METRICS[metric].estimate(*self.scored(outcomes, metric))
 
+    def metrics_of(self, outcomes: Sequence[Outcome]) -> Sequence[str]:
+        """Those that these outcomes' references allow."""
+        return self.metrics
+
     def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
         """Each metric's value and each detail's mean, with the number of samples for which it is defined."""
-        values = {metric: self.score(outcomes, metric) for metric in self.metrics}
+        values = {metric: self.score(outcomes, metric) for metric in self.metrics_of(outcomes)}
         summary = {metric: (value, 0 if np.isnan(value) else len(outcomes)) for metric, value in values.items()}
         for name in outcomes[0].details:
             defined = [each.details[name] for each in outcomes if not np.isnan(each.details[name])]

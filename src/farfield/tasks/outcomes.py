@@ -19,6 +19,9 @@ class Answer:
     features: np.ndarray
     style: np.ndarray
     slices: tuple[int, ...] = ()  # those that mattered most to one answer for a scan, counted from 1
+    # For each pixel of a mask, as bytes: the probability of its class in 255ths, and its depth in its object.
+    confidence: np.ndarray | None = None
+    depth: np.ndarray | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from farfield.core.errors import InputError
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
 from farfield.data.decoder import Decoded
+from farfield.display.outlines import Outlines
 from farfield.display.previews import previews
 from farfield.geometry.bags import Bags
 from farfield.geometry.base import Image
@@ -99,7 +100,7 @@ class Output(ABC):
         """JPEGs by caption, which show the answer on a sample's (slices, rows, columns, channels)."""
         return previews(pixels, *self.marks(answer, len(pixels)))
 
-    def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, np.ndarray | None]:
+    def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, Outlines | None]:
         """How much of the answer lies in each slice, and the mask to outline."""
         weights = np.zeros(slices)
         weights[np.array(answer.slices, int) - 1] = np.arange(len(answer.slices), 0, -1)

@@ -65,7 +65,7 @@ class Assembly:
             classes=len(task.classes),
             head=next(iter(wishes), "linear") if head == "auto" else head,
             standardized=task.preprocessing.takes_scans,
-        )
+        ).model_copy(update={"depth": bool(task.preprocessing.objects)})
 
     def _network(self, architecture: Architecture, seed: int) -> Network:
         if architecture.frozen:

@@ -71,8 +71,11 @@ class StoredViews:
         geometry, size = task.geometry, task.preprocessing.window
         assert isinstance(geometry, StoredGeometry)
         features, targets, images = Rows(), Rows(), Rows()
-        for view, start in enumerate(range(0, count := len(entries) + augmented, len(entries))):
-            shown = entries[: count - start]
+        tiles = geometry.tiles(entries) if isinstance(geometry, StoredMaps) else enumerate(entries)
+        owners, inputs = zip(*tiles, strict=True)
+        count = len(inputs) + augmented * len(inputs) // len(entries)
+        for view, start in enumerate(range(0, count, len(inputs))):
+            shown = inputs[: count - start]
             geometry.fill(shown, view, augment)
             for some in chunks(shown, 8):
                 features.append(geometry.read(some, view, augment)[0])
@@ -83,7 +86,7 @@ class StoredViews:
                     targets.append(batch.labels.short().numpy())
                 else:
                     targets.append(np.array(wanted))
-        return cls(task, entries, np.arange(count) % len(entries), features, targets, images if len(images) else None)
+        return cls(task, entries, np.resize(owners, count), features, targets, images if len(images) else None)
 
     @torch.no_grad()
     def fit(

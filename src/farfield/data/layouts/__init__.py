@@ -64,7 +64,7 @@ def read_dataset(data: Source, settings: DataSettings, *, labelled: bool = True,
     _check_kinds(path, dataset)
     if labelled and not settings.classes:  # a model that has its labels can still be scored on them
         raise_problems(without_negatives(dataset.samples))
-    samples = [_with_readable_names(sample) for sample in dataset.samples]
+    samples = [_with_readable_names(sample).sized_by(settings) for sample in dataset.samples]
     spelling = usual_spellings(sample.domain for sample in samples)
     dataset.samples = [replace(sample, domain=spelling[sample.domain]) for sample in samples]
     identify_patients(dataset, settings)
@@ -99,7 +99,7 @@ def _list(path: Path, settings: DataSettings, labelled: bool) -> Listing:
 def _is_aside(file: Path, root: Path) -> bool:
     """A table that `predict` wrote, or an RTSTRUCT among the images where the masks have a folder of their own."""
     if is_picture(file) or not (header := header_of(file)) or header.modality != "RTSTRUCT":
-        return file.name in ("measurements.csv", "volumes.csv") and file.name in read_ledger(file.parent)
+        return file.name in ("measurements.csv", "objects.csv", "volumes.csv") and file.name in read_ledger(file.parent)
     folders = (folder for folder in file.parents if root in folder.parents and names_images(folder.name))
     return any(each.is_dir() and names_masks(each.name) for folder in folders for each in folder.parent.iterdir())
 

@@ -54,6 +54,7 @@ def read_places(root: Path, places: list[Place], settings: DataSettings) -> Data
         if place.masks and all(map(is_picture, place.masks)) and place.images and all(map(is_scan, place.images)):
             raise InputError(f"{place.masks[0]} is one slice's mask for {place.images[0]}: {STACK_SLICES}")
     cases = [(place, case) for place in places for case in _cases(place, settings, dataset.problems)]
+    all_paired = not dataset.problems
     card = nnunet.read_cards([place.folder for place in places if place.image_folder], dataset)
     modalities = _modalities([case for _, case in cases], card, settings, dataset)
     dataset.channel_names = dataset.modalities or tuple(name for _, name in sorted(card.items()))
@@ -82,10 +83,15 @@ def read_places(root: Path, places: list[Place], settings: DataSettings) -> Data
             parts = tuple((name, classes[name], path) for name, path in case.masks if classes)
             sample = replace(sample, mask=case.masks[0][1], class_masks=parts)
         samples.append((place, sample))
-    for (place, _), sample in zip(samples, _with_sites(root, samples, dataset), strict=True):
+    placed = _with_sites(root, samples, dataset)
+    # Where some pictures have a mask, the others are yet to be outlined, unless a stray mask may be theirs.
+    begun = {(each.domain, each.splits) for each in placed if each.mask and not is_scan(each.images[0])}
+    for (place, _), sample in zip(samples, placed, strict=True):
         if sample.mask:
             dataset.samples.append(sample)
-        elif sample.splits == ("test",) and not place.masks:
+        elif (all_paired and (sample.domain, sample.splits) in begun) or (
+            sample.splits == ("test",) and not place.masks
+        ):
             dataset.unlabelled.append((sample, None))
         else:
             image = sample.images[0]

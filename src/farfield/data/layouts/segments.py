@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from dataclasses import replace
-from pathlib import Path
 
 from farfield.core.errors import InputError, abridge
 from farfield.core.names import fold, natural_order, usual_spellings
@@ -11,7 +10,7 @@ from farfield.core.settings import IGNORED, DataSettings
 from farfield.data.dataset import Dataset, Sample
 from farfield.data.mask_meaning import given_names
 from farfield.formats.annotations import annotations_in
-from farfield.formats.annotations.base import BACKGROUND, BOXES, UNCLASSIFIED
+from farfield.formats.annotations.base import BACKGROUND, UNCLASSIFIED
 from farfield.formats.files import is_image, readable
 from farfield.formats.outlines import LEFT_OUT
 from farfield.formats.scan_files import segment_names
@@ -22,7 +21,8 @@ DOUBLE_BYTE_ENCODINGS = ("GBK", "Big5", "Shift_JIS", "EUC-KR")
 
 def name_segments(dataset: Dataset, settings: DataSettings) -> None:
     """Programs number segments in the order in which they were drawn, so it is the name that tells the class."""
-    found, classless = _segments(dataset.samples)
+    found, classless, boxed = _segments(dataset.samples)
+    dataset.samples = [replace(each, boxed=True) if each.domain in boxed else each for each in dataset.samples]
     _refuse_misread_names(dataset.samples, found)
     spelling = usual_spellings(name for segments in found for name, _ in segments)
     pairs = {(spelling[name], number) for segments in found for name, number in segments}
@@ -53,9 +53,12 @@ def name_segments(dataset: Dataset, settings: DataSettings) -> None:
     ]
 
 
-def _segments(samples: list[Sample]) -> tuple[list[list[tuple[str, int]]], set[str]]:
-    """Each sample's names, with their numbers, or 0 in a format that has none; and the folded names of no class."""
-    found, boxes, outlined, classified = [], dict[str, Path](), set(), set[tuple[str, bool, bool]]()
+def _segments(samples: list[Sample]) -> tuple[list[list[tuple[str, int]]], set[str], set[str]]:
+    """Return each sample's names, the folded names of no class, and the sites whose shapes are all rectangles.
+
+    A name comes with its number, or with 0 in a format that has none.
+    """
+    found, boxed, outlined, classified = [], set(), set(), set[tuple[str, bool, bool]]()
     for file in {sample.mask for sample in samples if sample.mask}:
         if kind := annotations_in(file):
             kind.pictures(file)  # a fault of a file for many pictures is named once
@@ -67,15 +70,13 @@ def _segments(samples: list[Sample]) -> tuple[list[list[tuple[str, int]]], set[s
                 shapes = kind.read(mask, sample.images[0]).shapes
                 segments += dict.fromkeys((shape.name, 0) for shape in shapes)
                 classified |= {(fold(shape.name), shape.classified, shape.helper) for shape in shapes}
-                boxes |= {sample.domain: mask} if any(shape.box for shape in shapes) else {}
-                outlined |= {sample.domain for shape in shapes if not shape.box}
+                boxed |= {sample.domain for shape in shapes if shape.corners}
+                outlined |= {sample.domain for shape in shapes if not shape.corners}
         elif mask:
             with contextlib.suppress(InputError):
                 segments = [(readable(name), number) for name, number in segment_names(mask)]
         found.append(segments)
-    for site in sorted(boxes.keys() - outlined):
-        raise InputError(f"{boxes[site]}, like the files beside it, {BOXES}")
-    return found, _classless(classified)
+    return found, _classless(classified), boxed - outlined
 
 
 def _refuse_misread_names(samples: list[Sample], found: list[list[tuple[str, int]]]) -> None:

@@ -1,6 +1,7 @@
 """What a labelling tool's format provides, and what all of them share."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,22 +12,25 @@ from shapely.errors import ShapelyError
 
 from farfield.core.errors import InputError
 from farfield.core.names import fold
+from farfield.core.settings import IGNORED
 from farfield.formats.files import is_scan, read_text, stem
-from farfield.formats.outlines import LEFT_OUT, Patch
+from farfield.formats.objects import Drawn, FoundObjects, joined
+from farfield.formats.outlines import LEFT_OUT, Patch, ellipse_in
 
 Size = tuple[int, int]  # rows and columns
 BACKGROUND = "background"
-BOXES = "holds only boxes, and Farfield does not detect objects: outline them, and export polygons or masks."
 UNCLASSIFIED = "unclassified"  # stands in for the class of a shape that has no name either
 
 
 class Shape(NamedTuple):
     name: str  # of its class
     item: str  # how a message finds it in its file
-    draw: Callable[[Size], Patch]
-    box: bool = False
+    draw: Callable[[Size], Patch] | None  # None for a box, which is drawn as the ellipse that fills it
+    corners: Callable[[Size], np.ndarray] | None = None  # (2, 2): of a box, or of a rectangle that may be meant as one
     classified: bool = True  # otherwise `name` is only what the shape itself is called
     helper: bool = False  # it only guided the annotator, as QuPath's `Region*` does
+    group: Any = None  # shapes of one class that share it are parts of one object
+    crowd: bool = False
 
 
 class Drawing(NamedTuple):
@@ -36,11 +40,36 @@ class Drawing(NamedTuple):
     size: Size | None = None
     in_order: bool = False  # later shapes cover earlier ones; otherwise smaller ones cover larger
 
+    def with_boxes(self) -> "Drawing":
+        """Return it with its rectangles taken as boxes around objects."""
+        return self._replace(shapes=[each._replace(draw=None) if each.corners else each for each in self.shapes])
+
+
+class Item(NamedTuple):
+    """One object to be written."""
+
+    class_index: int
+    patch: Patch
+    confidence: float
+
+    @property
+    def corners(self) -> np.ndarray:
+        rows, columns = self.patch[0]
+        return np.array([(columns.start, rows.start), (columns.stop, rows.stop)])
+
 
 class Predicted(NamedTuple):
     source: Path  # of the picture or scan
     picture: Path  # where it lies in the output folder
     mask: np.ndarray  # class indices: (H, W), or in a scan's own axis order
+    objects: FoundObjects | None = None  # by default, the mask's connected regions
+    boxes: bool = False  # each object is written as its box
+
+    def items(self) -> list[Item]:
+        """The largest first, so that a tool which draws in order shows them all."""
+        found = self.objects or FoundObjects.regions_of(self.mask)
+        items = map(Item, found.classes.tolist(), found.patches(), found.confidences.tolist())
+        return sorted(items, key=lambda each: -np.count_nonzero(each.patch[1]))
 
 
 class Annotations:
@@ -173,17 +202,32 @@ def refuse_shares(path: Path, outlines: Iterable[Any]) -> None:
         )
 
 
-def painted(path: Path, drawing: Drawing, size: Size, values: Mapping[str, int]) -> np.ndarray:
-    """(H, W). `values` are by folded name."""
-    patches = []
+def painted(path: Path, drawing: Drawing, size: Size, values: Mapping[str, int]) -> tuple[np.ndarray, list[Drawn]]:
+    """The (H, W) mask, and the objects in it. `values` are by folded name."""
+    shapes, groups = [], defaultdict(list)
     for shape in drawing.shapes:
         if (value := values[fold(shape.name)]) != LEFT_OUT:
             with naming(path, shape.item):
-                patches.append((value, *shape.draw(size)))
+                shapes.append(_drawn(shape, value, size))
+            groups[value, shape.item if shape.group is None else repr(shape.group)].append(shapes[-1])
     mask = np.full(size, values[BACKGROUND], np.int32)
-    for value, box, pixels in patches if drawing.in_order else sorted(patches, key=lambda each: -each[2].sum()):
-        mask[box][pixels] = value
-    return mask
+    for each in shapes if drawing.in_order else sorted(shapes, key=lambda each: -each.patch[1].sum()):
+        mask[each.patch[0]][each.patch[1]] = each.value
+    objects = []
+    for parts in groups.values():
+        box, pixels = joined([each.patch for each in parts])
+        pixels &= (mask[box] != values[BACKGROUND]) & (mask[box] != IGNORED)
+        if parts[0].value not in (values[BACKGROUND], IGNORED) and pixels.any():
+            objects.append(parts[0]._replace(patch=(box, pixels), box=None if parts[1:] else parts[0].box))
+    return mask, objects
+
+
+def _drawn(shape: Shape, value: int, size: Size) -> Drawn:
+    if shape.draw:
+        return Drawn(value, shape.draw(size), crowd=shape.crowd)
+    assert shape.corners
+    corners = np.sort(shape.corners(size), axis=0)
+    return Drawn(value, ellipse_in(corners, size), corners.clip(0, size[::-1]).ravel(), shape.crowd)
 
 
 class Endings:

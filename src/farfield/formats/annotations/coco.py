@@ -1,4 +1,4 @@
-"""COCO: one file for many pictures, with polygons or runs of pixels. pycocotools draws them."""
+"""COCO: one file for many pictures, with polygons, runs of pixels or boxes. pycocotools draws the first two."""
 
 import functools
 from collections import defaultdict
@@ -13,8 +13,8 @@ from pycocotools import mask as runs
 from farfield.core.errors import InputError
 from farfield.core.names import fold
 from farfield.formats.annotations import base
-from farfield.formats.annotations.base import Annotations, Drawing, Predicted, Shape, Size, naming
-from farfield.formats.outlines import Patch, box_around, objects, ring_around
+from farfield.formats.annotations.base import Annotations, Drawing, Item, Predicted, Shape, Size, naming
+from farfield.formats.outlines import Patch, box_around, ring_around
 
 # The layout of the COCO data set itself, which CVAT insists on.
 FILE, PICTURES = Path("annotations/instances_predicted.json"), Path("images")
@@ -28,7 +28,7 @@ class Index(NamedTuple):
 
 
 class Coco(Annotations):
-    """A picture that is listed without annotations is background. A crowd is of its class."""
+    """A picture that is listed without annotations is background. A crowd is of its class, but is no object."""
 
     name, suffixes = "coco", (".json",)
 
@@ -56,7 +56,9 @@ class Coco(Annotations):
                     cause = ", which count from 1 where the annotations seem to count from 0" if from_one else ""
                     raise ValueError(f"its category_id {each['category_id']} is not among the categories{cause}")
                 name = base.class_name(index.categories[str(each["category_id"])])
-                shapes.append(Shape(name, item, functools.partial(_draw, each.get("segmentation"))))
+                draw = functools.partial(_draw, each["segmentation"]) if each.get("segmentation") else None
+                corners = None if draw else functools.partial(_corners, each.get("bbox"))
+                shapes.append(Shape(name, item, draw, corners, crowd=each.get("iscrowd") in (1, "1")))
         return Drawing(shapes, size)
 
     def is_draft(self, path: Path, picture: Path) -> bool:
@@ -66,7 +68,8 @@ class Coco(Annotations):
             then, now = self.read(copy, picture), self.read(path, picture)
             names = {base.BACKGROUND, *(fold(shape.name) for shape in (*then.shapes, *now.shapes))}
             values, size = {name: value for value, name in enumerate(names)}, then.size or (0, 0)
-            return np.array_equal(base.painted(copy, then, size, values), base.painted(path, now, size, values))
+            (old, ours), (new, theirs) = base.painted(copy, then, size, values), base.painted(path, now, size, values)
+            return np.array_equal(old, new) and len(ours) == len(theirs)
         except InputError:  # the picture was added since, or reading in full will name the fault
             return False
 
@@ -82,21 +85,29 @@ class Coco(Annotations):
     def write(self, predictions: Iterable[Predicted], names: Sequence[str]) -> Iterator[tuple[Path, bytes]]:
         images: list[Any] = []
         annotations: list[Any] = []
-        for number, (_, picture, mask) in enumerate(predictions, 1):
-            name = picture.relative_to(PICTURES).as_posix()
-            images.append({"id": number, "file_name": name, "height": len(mask), "width": mask.shape[1]})
-            for index, patch in objects(mask):
-                (rows, columns), pixels = patch
-                ring = shapely.get_coordinates(ring_around(patch))[:-1].round(2)  # Label Studio reads no RLE
-                annotations.append(
-                    {"id": len(annotations) + 1, "image_id": number, "category_id": index, "iscrowd": 0}
-                    | {"area": int(pixels.sum()), "bbox": [columns.start, rows.start, *pixels.shape[::-1]]}
-                    | {"segmentation": [ring.ravel().tolist()]}
-                )
+        for number, each in enumerate(predictions, 1):
+            name, (height, width) = each.picture.relative_to(PICTURES).as_posix(), each.mask.shape
+            images.append({"id": number, "file_name": name, "height": height, "width": width})
+            for item in each.items():
+                annotations.append({"id": len(annotations) + 1, "image_id": number} | _annotation(item, each.boxes))
         categories = [{"id": index, "name": name} for index, name in enumerate(names) if index]
         if images:
             content = base.as_json({"info": {}, "images": images, "annotations": annotations, "categories": categories})
             yield from ((AS_WRITTEN, content), (FILE, content))
+
+
+def _annotation(item: Item, as_box: bool) -> dict[str, Any]:
+    """An outline is a polygon, since Label Studio reads no RLE."""
+    pixels = item.patch[1]
+    rings = [] if as_box else [shapely.get_coordinates(ring_around(item.patch))[:-1].round(2).ravel().tolist()]
+    return {
+        "category_id": item.class_index,
+        "iscrowd": 0,
+        "area": pixels.size if as_box else int(pixels.sum()),
+        "bbox": [*item.corners[0].tolist(), *pixels.shape[::-1]],
+        "segmentation": rings,
+        "score": round(item.confidence, 3),
+    }
 
 
 def _index(path: Path) -> Index:
@@ -119,9 +130,7 @@ def _stamped_index(path: Path, *stamp: int) -> Index:
                 )
         if any("segments_info" in each for each in annotations):
             raise InputError(f"{path} is panoptic COCO, which holds no outlines: convert it to COCO's instances.")
-        if annotations and not any(each.get("segmentation") for each in annotations):
-            raise InputError(f"{path} {base.BOXES}")
-        drawn = (each.get("segmentation") for each in annotations)
+        drawn = (each.get("segmentation") or [each.get("bbox")] for each in annotations)
         base.refuse_shares(path, (part for parts in drawn if isinstance(parts, list) for part in parts))
     for place, each in enumerate(annotations, 1):
         with naming(path, f"annotation {each.get('id', f'number {place}')}"):
@@ -140,9 +149,16 @@ def _stamped_index(path: Path, *stamp: int) -> Index:
     return Index(images, base.Endings(images), categories)
 
 
+def _corners(box: Any, size: Size) -> np.ndarray:
+    if not box or len(box) != 4:
+        raise ValueError("it has neither a segmentation nor a bbox of four numbers")
+    corner, sides = np.array(box, float).reshape(2, 2)
+    if sides.min() < 0:
+        raise ValueError("its bbox has a negative width or height")
+    return base.points_of([corner, corner + sides], size)
+
+
 def _draw(segmentation: Any, size: Size) -> Patch:
-    if not segmentation:
-        raise ValueError("it is only a box, without a segmentation")
     if isinstance(segmentation, dict):
         return _from_runs(segmentation, size)
     parts = segmentation if isinstance(segmentation[0], list) else [segmentation]

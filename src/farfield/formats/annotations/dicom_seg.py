@@ -42,7 +42,7 @@ class DicomSeg(Annotations):
         return picture.with_name(f"{stem(picture)}.seg.dcm")
 
     def write(self, predictions: Iterable[Predicted], names: Sequence[str]) -> Iterator[tuple[Path, bytes]]:
-        for source, picture, mask in predictions:
+        for source, picture, mask, *_ in predictions:
             content = io.BytesIO()
             try:  # highdicom's warnings and errors quote the header, such as the patient's name
                 with warnings.catch_warnings(action="ignore"):

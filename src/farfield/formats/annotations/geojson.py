@@ -10,7 +10,7 @@ from shapely.geometry import mapping, shape
 
 from farfield.formats.annotations import base
 from farfield.formats.annotations.base import Annotations, Drawing, Predicted, Shape, Size, naming
-from farfield.formats.outlines import Patch, inside, objects, traced
+from farfield.formats.outlines import Patch, inside, traced
 
 WITHOUT_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
 
@@ -40,16 +40,16 @@ class GeoJson(Annotations):
         return Drawing(shapes)
 
     def write(self, predictions: Iterable[Predicted], names: Sequence[str]) -> Iterator[tuple[Path, bytes]]:
-        for _, picture, mask in predictions:
+        for each in predictions:
             features = [
                 {
                     "type": "Feature",
-                    "geometry": mapping(traced(patch)),
-                    "properties": {"objectType": "annotation", "classification": {"name": names[index]}},
+                    "geometry": mapping(shapely.box(*item.corners.flat) if each.boxes else traced(item.patch)),
+                    "properties": {"objectType": "annotation", "classification": {"name": names[item.class_index]}},
                 }
-                for index, patch in objects(mask)
+                for item in each.items()
             ]
-            yield self.file(picture), base.as_json({"type": "FeatureCollection", "features": features})
+            yield self.file(each.picture), base.as_json({"type": "FeatureCollection", "features": features})
 
 
 def _class(properties: Any) -> str:

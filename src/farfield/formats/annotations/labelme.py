@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from farfield.formats.annotations import base
-from farfield.formats.annotations.base import Annotations, Drawing, Predicted, Shape, Size, naming
-from farfield.formats.outlines import Patch, box_around, rings
+from farfield.formats.annotations.base import Annotations, Drawing, Item, Predicted, Shape, Size, naming
+from farfield.formats.outlines import Patch, box_around, simple_ring
 
 LINE_WIDTH, POINT_RADIUS = 10, 5  # LabelMe's own
 LEAST_POINTS = {"polygon": 3, "oriented_rectangle": 4, "point": 1, "points": 1} | dict.fromkeys(
@@ -33,17 +33,16 @@ class LabelMe(Annotations):
                 with naming(path, item := f"shape {number}"):
                     kind = each.get("shape_type") or "polygon"
                     name = base.class_name(each["label"])
-                    shapes.append(Shape(name, item, partial(_draw, kind, each), box="rectangle" in kind))
+                    corners = partial(_corners, each) if kind == "rectangle" else None
+                    shapes.append(Shape(name, item, partial(_draw, kind, each), corners, group=each.get("group_id")))
             base.refuse_shares(path, (each["points"] for each in content["shapes"]))
             size = (int(content["imageHeight"]), int(content["imageWidth"])) if content.get("imageHeight") else None
         return Drawing(shapes, size, in_order=True)
 
     def write(self, predictions: Iterable[Predicted], names: Sequence[str]) -> Iterator[tuple[Path, bytes]]:
-        for _, picture, mask in predictions:
-            shapes = [
-                {"label": names[index], "points": ring.tolist(), "group_id": None, "shape_type": "polygon", "flags": {}}
-                for index, ring in rings(mask, partial(_filled, "polygon"))
-            ]
+        for each in predictions:
+            picture, mask = each.picture, each.mask
+            shapes = [{"label": names[item.class_index]} | _shape(item, each) for item in each.items()]
             image = {
                 "imagePath": picture.name,
                 "imageData": None,
@@ -51,6 +50,17 @@ class LabelMe(Annotations):
                 "imageWidth": mask.shape[1],
             }
             yield self.file(picture), base.as_json({"version": "5.0.0", "flags": {}, "shapes": shapes} | image)
+
+
+def _shape(item: Item, whole: Predicted) -> dict[str, Any]:
+    kind = "rectangle" if whole.boxes else "polygon"
+    points = item.corners if whole.boxes else simple_ring(item.patch, partial(_filled, kind), whole.mask.shape)
+    return {"points": points.tolist(), "group_id": None, "shape_type": kind, "flags": {}}
+
+
+def _corners(shape: Any, size: Size) -> np.ndarray:
+    points = base.points_of(shape["points"], size, 2)  # some tools store all four corners
+    return np.array([points.min(0), points.max(0)])
 
 
 def _draw(kind: str, shape: Any, size: Size) -> Patch:

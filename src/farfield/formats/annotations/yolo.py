@@ -1,4 +1,4 @@
-"""YOLO's polygons: `labels/` beside `images/`, with a line for each object, and the classes' names in `data.yaml`."""
+"""YOLO's polygons and boxes: `labels/` beside `images/`, with a line an object, and the classes in `data.yaml`."""
 
 import functools
 import os
@@ -12,8 +12,8 @@ import yaml
 
 from farfield.core.errors import InputError
 from farfield.formats.annotations import base
-from farfield.formats.annotations.base import Annotations, Drawing, Predicted, Shape, Size, naming
-from farfield.formats.outlines import Patch, inside, rings
+from farfield.formats.annotations.base import Annotations, Drawing, Item, Predicted, Shape, Size, naming
+from farfield.formats.outlines import Patch, inside, simple_ring
 
 CARD, LIST = Path("data.yaml"), Path("train.txt")
 PICTURES = Path("images/train")  # CVAT needs a folder for the split
@@ -48,8 +48,6 @@ class Yolo(Annotations):
             raise InputError(f"{path} is YOLO, which names its classes in data.yaml: put that beside 'labels'.")
         names, shapes = _names(card, card.stat().st_size, card.stat().st_mtime_ns), []
         lines = {number: line.split() for number, line in enumerate(base.text_of(path).splitlines(), 1) if line.strip()}
-        if lines and all(len(words) in (5, 6) for words in lines.values()):
-            raise InputError(f"{path} {base.BOXES}")
         for number, (index, *coordinates) in lines.items():
             with naming(path, item := f"line {number}"):
                 if _is_pose(coordinates):
@@ -57,7 +55,10 @@ class Yolo(Annotations):
                 if float(index) not in names:
                     cause = ", whose classes count from 0, not from 1" if float(index) == len(names) else ""
                     raise ValueError(f"its class {index} is not in {card}{cause}")
-                shapes.append(Shape(names[float(index)], item, functools.partial(_draw, coordinates)))
+                if len(coordinates) in (4, 5):  # a box, which a detector follows with its confidence
+                    shapes.append(Shape(names[float(index)], item, None, functools.partial(_corners, coordinates[:4])))
+                else:
+                    shapes.append(Shape(names[float(index)], item, functools.partial(_draw, coordinates)))
         return Drawing(shapes)
 
     def place(self, picture: Path) -> Path:
@@ -75,17 +76,21 @@ class Yolo(Annotations):
 
     def write(self, predictions: Iterable[Predicted], names: Sequence[str]) -> Iterator[tuple[Path, bytes]]:
         listed = []
-        for _, picture, mask in predictions:
-            listed.append(f"./{picture.as_posix()}\n")
-            lines = (
-                f"{index - 1} {' '.join(f'{share:.6f}' for share in (ring / mask.shape[::-1]).flat)}\n"
-                for index, ring in rings(mask, _filled)
-            )
-            yield self.file(picture), "".join(lines).encode()
+        for each in predictions:
+            listed.append(f"./{each.picture.as_posix()}\n")
+            yield self.file(each.picture), "".join(_line(item, each) for item in each.items()).encode()
         # Given a folder instead of a list, CVAT takes even its hidden files for pictures.
         yield LIST, os.fsencode("".join(listed))
         card = {"train": LIST.name, "names": dict(enumerate(names[1:]))}
         yield CARD, yaml.safe_dump(card, allow_unicode=True, sort_keys=False).encode()
+
+
+def _line(item: Item, whole: Predicted) -> str:
+    size, corners = whole.mask.shape, item.corners
+    pairs = (
+        np.array([corners.mean(0), corners[1] - corners[0]]) if whole.boxes else simple_ring(item.patch, _filled, size)
+    )
+    return f"{item.class_index - 1} {' '.join(f'{share:.6f}' for share in (pairs / size[::-1]).flat)}\n"
 
 
 def _is_card(path: Path) -> bool:
@@ -130,13 +135,20 @@ def _is_pose(coordinates: list[str]) -> bool:
     return len(coordinates) % 3 == 1 and 2 in visibilities and visibilities <= {0, 1, 2}
 
 
+def _corners(coordinates: list[str], size: Size) -> np.ndarray:
+    centre, sides = _in_pixels(coordinates, size).reshape(2, 2)
+    return base.points_of([centre - sides / 2, centre + sides / 2], size)
+
+
 def _draw(coordinates: list[str], size: Size) -> Patch:
-    if len(coordinates) == 4:
-        raise ValueError("it is only a box, and no polygon")
+    return _filled(base.points_of(_in_pixels(coordinates, size), size, 3), size)
+
+
+def _in_pixels(coordinates: list[str], size: Size) -> np.ndarray:
     shares = np.array(coordinates, float)
     if (shares > 2).any():
         raise ValueError("its coordinates are not shares of the picture's sides, from 0 to 1")
-    return _filled(base.points_of(shares * np.resize(size[::-1], len(shares)), size, 3), size)
+    return shares * np.resize(size[::-1], len(shares))
 
 
 def _filled(points: np.ndarray, size: Sequence[int]) -> Patch:

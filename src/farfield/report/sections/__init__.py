@@ -40,7 +40,7 @@ def _of_numbers(task: Regression, outcomes: Sequence[Outcome], examples: Example
 
 @task_sections.register
 def _of_masks(task: Segmentation, outcomes: Sequence[Outcome], examples: Examples) -> list[Any]:
-    return masks.sections(task.classes[1:], outcomes, list(examples.values()))
+    return masks.sections(task.classes[1:], outcomes, list(examples.values()), task.preprocessing.objects)
 
 
 def _slices(task: Task, outcomes: Sequence[Outcome], examples: Examples) -> list[str]:

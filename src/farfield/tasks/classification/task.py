@@ -118,8 +118,7 @@ class Classification(Task):
             raise InputError(f"The sources hold only the class '{classes[0]}': lay out at least two classes.")
         return classes
 
-    @classmethod
-    def choose_metric(cls, samples: Sequence[Sample], asked: str = "auto") -> str:
+    def choose_metric(self, samples: Sequence[Sample], asked: str = "auto") -> str:
         if asked == "auto" and are_very_uneven(Counter(fold(str(each.label)) for each in samples).values()):
             return "balanced_accuracy"
         return super().choose_metric(samples, asked)

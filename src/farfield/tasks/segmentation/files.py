@@ -10,16 +10,18 @@ import numpy as np
 
 from farfield.core.errors import InputError
 from farfield.data.dataset import Sample
+from farfield.data.preprocessing import Preprocessing
 from farfield.formats import pictures
 from farfield.formats.annotations.base import Annotations, Predicted
 from farfield.formats.files import is_image, is_scan, mask_suffix, output_places, stem
-from farfield.formats.mask_values import MaskCoding
+from farfield.formats.objects import FoundObjects
 from farfield.formats.scans import Grid
 from farfield.storage.files import PathLike, make_output_folder, output_file, replacing, write_csv, write_output
 from farfield.storage.outputs import Guard
 from farfield.tasks.output import Predictions
 
-MEASUREMENTS_FILE = "measurements.csv"
+MEASUREMENTS_FILE, OBJECTS_FILE = "measurements.csv", "objects.csv"
+OBJECT_COLUMNS = "path class confidence x y left top right bottom pixels length width intensity"
 VOLUMES_FILE, VOLUME_COLUMNS = "volumes.csv", ("path", "class", "ml")
 
 
@@ -33,6 +35,7 @@ class MaskPrediction:
         unfamiliar: the input's style lies far from the sources'. None if the model cannot tell.
         volumes: of each foreground class in a scan, in millilitres.
         measurements: for each foreground class, its `class`, `objects`, `pixels`, and `mm2` or `ml` if they are known.
+        objects: a row for each object, as in `objects.csv`. `numbered` is like `mask`, with 1 in the first, and so on.
 
     Example:
         (prediction,) = farfield.load("runs/a/model").predict("scan.nii.gz")
@@ -45,6 +48,8 @@ class MaskPrediction:
     unfamiliar: bool | None = False
     volumes: dict[str, float] = field(default_factory=dict)
     measurements: list[dict[str, Any]] = field(default_factory=list)
+    objects: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    numbered: np.ndarray | None = field(default=None, repr=False)
 
     def save(self, path: PathLike) -> None:
         """Write a PNG for a picture, and NIfTI, NRRD or MetaImage on a scan's own grid. It replaces what is there."""
@@ -64,7 +69,7 @@ Masks = Iterator[tuple[Path, MaskPrediction]]  # each with its image
 
 
 def claim_masks(
-    out: Path, samples: Sequence[Sample], guard: Guard, coding: MaskCoding, kind: Annotations | None
+    out: Path, samples: Sequence[Sample], guard: Guard, model: Preprocessing, kind: Annotations | None
 ) -> Callable[[Predictions], None]:
     """What writes the masks, as images or in a labelling tool's format, and their measurements."""
     if is_image(out) or out.suffix.lower() == ".csv":
@@ -72,26 +77,34 @@ def claim_masks(
     if held := next((sample for sample in samples if not isinstance(sample.images[0], Path)), None):
         raise InputError(f"{held.name} has no file name to give its mask: use predict() and the result's save().")
     images = [sample.images[0] for sample in samples]
-    write = _claim_annotations(out, images, guard, coding, kind) if kind else _claim_images(out, images, guard)
-    guard.claim([out / MEASUREMENTS_FILE, *([out / VOLUMES_FILE] if is_scan(images[0]) else [])])
+    write = _claim_annotations(out, images, guard, model, kind) if kind else _claim_images(out, images, guard)
+    guard.claim([out / MEASUREMENTS_FILE, out / OBJECTS_FILE, *([out / VOLUMES_FILE] if is_scan(images[0]) else [])])
     rows: list[dict[str, Any]] = []
+    objects: list[dict[str, Any]] = []
     volumes: list[tuple[str, str, float]] = []
 
     def noting(predictions: Predictions) -> Masks:
         for sample, prediction in predictions:
             rows.extend({"path": sample.name} | row for row in prediction.measurements)
+            objects.extend({"path": sample.name} | row for row in prediction.objects)
             volumes.extend((sample.name, name, round(ml, 3)) for name, ml in prediction.volumes.items())
             yield sample.images[0], prediction
 
     def write_all(predictions: Predictions) -> None:
         make_output_folder(out)
         write(noting(predictions))
-        if columns := list(dict.fromkeys(name for row in rows for name in row)):
-            write_csv(out / MEASUREMENTS_FILE, columns, ([row.get(name, "") for name in columns] for row in rows))
+        if rows:
+            _write_table(out / MEASUREMENTS_FILE, rows)
+            _write_table(out / OBJECTS_FILE, objects, OBJECT_COLUMNS.split())
         if volumes:
             write_csv(out / VOLUMES_FILE, VOLUME_COLUMNS, volumes)
 
     return write_all
+
+
+def _write_table(path: Path, rows: list[dict[str, Any]], first: Sequence[str] = ()) -> None:
+    columns = list(dict.fromkeys([*first, *(name for row in rows for name in row)]))
+    write_csv(path, columns, ([row.get(name, "") for name in columns] for row in rows))
 
 
 def _claim_images(out: Path, images: list[Path], guard: Guard) -> Callable[[Masks], None]:
@@ -107,7 +120,7 @@ def _claim_images(out: Path, images: list[Path], guard: Guard) -> Callable[[Mask
 
 
 def _claim_annotations(
-    out: Path, images: list[Path], guard: Guard, coding: MaskCoding, kind: Annotations
+    out: Path, images: list[Path], guard: Guard, model: Preprocessing, kind: Annotations
 ) -> Callable[[Masks], None]:
     """With copies of the pictures, the folder is a data set for the tool and for `adapt`."""
     for image in images:
@@ -120,13 +133,21 @@ def _claim_annotations(
     copies = {image: out / place for image, place in places.items() if kind.copies_pictures}
     copies = {image: copy for image, copy in copies.items() if not (copy.exists() and copy.samefile(image))}
     guard.claim([*copies.values(), *(out / file for file in kind.files(list(places.values())))])
+    coding, boxes = model.masks, bool(model.objects and model.objects.boxes)
+    assert coding
     order = np.argsort(coding.values).astype(np.int16)
 
     def copying(masks: Masks) -> Iterator[Predicted]:
         for image, prediction in masks:
             if image in copies:
                 write_output(copies[image], image.read_bytes())
-            yield Predicted(image, places[image], order[np.searchsorted(sorted(coding.values), prediction.mask)])
+            assert prediction.numbered is not None
+            classes = np.array([coding.names.index(row["class"]) for row in prediction.objects], int)
+            found = FoundObjects(
+                prediction.numbered, classes, np.array([row["confidence"] for row in prediction.objects])
+            )
+            mask = order[np.searchsorted(sorted(coding.values), prediction.mask)]
+            yield Predicted(image, places[image], mask, found, boxes)
 
     def write(masks: Masks) -> None:
         for file, content in kind.write(copying(masks), coding.names):

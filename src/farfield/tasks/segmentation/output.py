@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +12,7 @@ from farfield.core.names import match_name
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
 from farfield.data.decoder import Decoded
+from farfield.display.outlines import Outlines
 from farfield.display.pictures import overlay
 from farfield.formats.annotations import FORMATS, Annotations
 from farfield.formats.files import mask_suffix, stem
@@ -23,7 +25,8 @@ from farfield.tasks.label_form import LabelForm
 from farfield.tasks.outcomes import Answer, Outcome
 from farfield.tasks.output import Output, Predictions, Reading
 from farfield.tasks.segmentation.files import MaskPrediction, claim_masks
-from farfield.tasks.segmentation.measurements import measure, spacing_of
+from farfield.tasks.segmentation.measurements import measure, measure_objects
+from farfield.tasks.segmentation.scoring import dice_of
 
 if TYPE_CHECKING:
     from farfield.tasks.segmentation.task import Segmentation
@@ -43,17 +46,32 @@ class MaskOutput(Output):
         mask = decoded.grid.from_stack(values) if decoded.grid else values[0]
         spacing, foreground = decoded.info.spacing, enumerate(self.task.classes[1:], 1)
         volumes = {name: millilitres(answer.values == index, spacing) for index, name in foreground} if spacing else {}
-        rows = measure(answer.values, self.task.classes, spacing_of(sample, decoded.info))
-        return MaskPrediction(sample.name, mask, decoded.grid, unfamiliar, volumes, rows)
+        found, names, image = self.task.objects(answer), self.task.classes, decoded.arrays["image"]
+        real: Sequence[float] = decoded.info.pixel_size or ()
+        if grid := decoded.grid:  # places are given along the file's own axes
+            numbered, image = grid.from_stack(found.numbered), np.atleast_3d(grid.from_stack(image[..., 0]))[..., None]
+            real = grid.own_spacing
+        else:
+            numbered, image = found.numbered[0], image[0]
+        objects = measure_objects(replace(found, numbered=numbered.reshape(image.shape[:-1])), names, image, real)
+        rows = measure(answer.values, objects, names, spacing[len(answer.values) == 1 :] if spacing else real)
+        if self.boxes:
+            objects, rows = ([row | {"area": "estimate"} for row in each] for each in (objects, rows))
+        return MaskPrediction(sample.name, mask, grid, unfamiliar, volumes, rows, objects, numbered)
+
+    @property
+    def boxes(self) -> bool:
+        return bool(self.task.preprocessing.objects and self.task.preprocessing.objects.boxes)
 
     def reply(self, sample: Sample, prediction: MaskPrediction) -> dict[str, Any]:
         name, suffix = stem(Path(PureWindowsPath(sample.name).name)), mask_suffix(sample.images[0])  # either slash
         mask = {"mask": prediction._as_file(suffix), "mask_name": name + suffix}
-        return {"path": prediction.path, **mask, "measurements": prediction.measurements}
+        return {"path": prediction.path, **mask, "measurements": prediction.measurements, "objects": prediction.objects}
 
     def in_words(self, prediction: MaskPrediction) -> str:
         counts = {row["class"]: row["objects"] for row in prediction.measurements if row["objects"]}
-        return "; ".join(f"{name}: {n:,} object{'s' * (n > 1)}" for name, n in counts.items()) or "Nothing was found"
+        word = "object" if self.task.preprocessing.objects else "region"
+        return "; ".join(f"{name}: {n:,} {word}{'s' * (n > 1)}" for name, n in counts.items()) or "Nothing was found"
 
     def reading(self, prediction: MaskPrediction) -> Reading:
         rows = prediction.measurements
@@ -66,8 +84,9 @@ class MaskOutput(Output):
     def figure_name(self) -> str:
         return "outlined size"
 
-    def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, np.ndarray]:
-        return (answer.values > 0).sum((1, 2)), answer.values
+    def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, Outlines]:
+        numbered = self.task.objects(answer).numbered if self.task.preprocessing.objects else None
+        return (answer.values > 0).sum((1, 2)), Outlines(answer.values, self.task.classes, numbered)
 
     def label_form(self) -> LabelForm:
         return LabelForm("file")
@@ -75,6 +94,11 @@ class MaskOutput(Output):
     def steps_after(self) -> list[str]:
         return [
             f"Take the likeliest class of each pixel; their values in a mask are {list(self.task.coding.values)}.",
+            *(
+                ["Objects that touch stay merged: only Farfield separates them."]
+                if self.task.preprocessing.objects
+                else []
+            ),
             *(
                 f"Remove each object that is smaller than {step.share:.0%} of the largest"
                 f"{'' if step.across_classes else ' of its class'}; corners connect."
@@ -88,10 +112,14 @@ class MaskOutput(Output):
         return output
 
     def claim(self, out: Path, samples: Sequence[Sample], guard: Guard) -> Callable[[Predictions], None]:
-        return claim_masks(out, samples, guard, self.task.coding, self.written_as)
+        return claim_masks(out, samples, guard, self.task.preprocessing, self.written_as)
 
     def outcome_row(self, outcome: Outcome) -> dict[str, Any]:
-        return {"path": outcome.sample.name, "domain": outcome.sample.domain, "dice": outcome.result} | outcome.details
+        return {
+            "path": outcome.sample.name,
+            "domain": outcome.sample.domain,
+            "dice": dice_of(outcome),
+        } | outcome.details
 
     def illustrate(
         self, folder: Path, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome]
@@ -104,14 +132,17 @@ class MaskOutput(Output):
         self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
     ) -> dict[str, bytes]:
         """The worst, the middle and the best sample, each at the slice with the most foreground."""
-        ranking, drawn = np.argsort([outcome.result for outcome in outcomes]), {}
+        ranking, drawn = np.argsort(list(map(dice_of, outcomes))), {}
         for place in ranking[np.unique(np.linspace(0, len(entries) - 1, min(most, 3)).astype(int))]:
             (entry,) = self.task.geometry.prepare([entries[place]])
+            entry = replace(entry, info=entry.info.model_copy(update={"scale": outcomes[place].sample.scale}))
             reference = self.task.reference(entry)
             index = int((reference > 0).sum((1, 2)).argmax())
             image = Image(entry.sample.name, entry.info, entry.read(), slice(index, index + 1))
-            mask = self.task.answer(next(self.task.geometry.apply(predictor, [image]))).values[0]
+            _, found = self.marks(self.task.answer(next(self.task.geometry.apply(predictor, [image]))), 1)
+            labelled = entry.objects() if self.task.preprocessing.objects else None
+            true = Outlines(reference[index : index + 1], found.names, labelled and labelled.numbered(reference.shape))
             where = f"slice {index + 1} of {len(reference)}; " if len(reference) > 1 else ""
-            title = [entry.sample.name, f"{where}Dice {outcomes[place].result:.3f}"]
-            drawn[entry.sample.name] = overlay(image.pixels[index], mask, reference[index], title)
+            title = [entry.sample.name, f"{where}Dice {dice_of(outcomes[place]):.3f}"]
+            drawn[entry.sample.name] = overlay(image.pixels[index], found, true, title)
         return drawn

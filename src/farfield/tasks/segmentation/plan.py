@@ -9,11 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from farfield.core.settings import Settings
+from farfield.core.settings import DataSettings, Settings
 from farfield.data import mask_meaning
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Dataset
 from farfield.data.decoder import SampleInfo
+from farfield.data.preprocessing import Counting
 from farfield.formats.mask_values import MaskCoding
 
 UNET, ENCODER = "unet", "resnet18"
@@ -23,6 +24,8 @@ MOST_COARSENING = 3
 LEAST_SLICES = 16  # of a scan that is worth a 3D network
 FAR_SLICES = 8  # times a pixel's side; slices so far apart say little about each other
 PROBED_MASKS = 60
+MOST_SHRINKING = 2.5  # of a whole picture, beyond the scale that its objects need
+MANY_OBJECTS, OFTEN_TOUCHING = 5, 0.02  # of one class in a picture; a share of all objects
 NNUNET_BYTES, NNUNET_VOXELS = 10 * 2**30, 128**3  # a card of this size takes two such windows
 
 
@@ -87,6 +90,28 @@ def plan_for(
     else:
         _for_pictures(plan, infos, coding)
     return plan.values
+
+
+def scale_for_tiles(infos: Sequence[SampleInfo], coding: MaskCoding, window: int) -> float | None:
+    """The scale at which to cut pictures into tiles, if resizing them whole to the window would lose their objects."""
+    scale = round(min(1.0, Budget().ample_width / thinnest(infos, coding, [1] * len(infos))), 2) or 0.01
+    side = np.median([math.sqrt(info.shape[2] * info.shape[3]) for info in infos])
+    return scale if side * scale > MOST_SHRINKING * window else None
+
+
+def counting_for(infos: Sequence[SampleInfo], coding: MaskCoding, settings: DataSettings) -> Counting | None:
+    """Whether the labels hold objects to tell apart. A few outlines that never touch are regions, as organs are."""
+    if infos[0].spacing or settings.instances is False:
+        return None
+    if coding.instances:
+        return Counting()
+    marked = [info for info in infos if info.census and info.census.count]
+    censuses = [(each.count, each.touching, each.boxes) for info in marked if (each := info.census)]
+    count, touching, boxes = np.reshape(censuses, (-1, 3)).sum(0)
+    kinds = sum(np.count_nonzero(coding.classes_of(info.mask_values) > 0) for info in marked)
+    if count and (2 * boxes > count or touching >= OFTEN_TOUCHING * count or count >= MANY_OBJECTS * kinds):
+        return Counting(boxes=bool(2 * boxes > count))
+    return None
 
 
 def has_left_and_right(entries: Sequence[CachedSample], coding: MaskCoding) -> bool:

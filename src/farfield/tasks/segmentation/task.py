@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,37 +14,49 @@ from torch import Tensor, nn
 from farfield.core.errors import InputError, abridge
 from farfield.core.settings import IGNORED, Settings, TrainSettings
 from farfield.data.cache import CachedSample
-from farfield.data.dataset import Dataset
+from farfield.data.dataset import Dataset, Sample
 from farfield.data.decoder import ANCHORS
+from farfield.data.picture_scale import SourceScale
 from farfield.data.preprocessing import Preprocessing
 from farfield.data.window_shape import Windowing
+from farfield.formats.annotations import annotations_in
 from farfield.formats.mask_values import MaskCoding, value_name
+from farfield.formats.objects import DEEPEST, FoundObjects
+from farfield.functional.depth import depth_loss, packed, probabilities_and_depth, unpacked
 from farfield.functional.losses import dice_loss
 from farfield.geometry.base import Window
 from farfield.geometry.closer_look import CloserWindows
 from farfield.geometry.stored import StoredMaps
 from farfield.geometry.windows import Windows
-from farfield.metrics import dice, wmh_scores
-from farfield.metrics.segmentation import blind_dices, class_scores, millilitres
+from farfield.metrics.objects import OBJECT_METRICS
 from farfield.models.network import Network
 from farfield.models.predictor import Predictor, PredictorOutput
 from farfield.tasks.base import Task, refuse_settings
 from farfield.tasks.calibrator import Calibrator
 from farfield.tasks.outcomes import Answer, Doubt, Outcome, by_domain
-from farfield.tasks.segmentation.measurements import measure
+from farfield.tasks.segmentation import scoring
 from farfield.tasks.segmentation.output import MaskOutput
-from farfield.tasks.segmentation.plan import planned_settings, thinnest
+from farfield.tasks.segmentation.plan import counting_for, planned_settings, scale_for_tiles, thinnest
+from farfield.tasks.segmentation.separation import separated
 from farfield.tasks.steps import CloserLook, Mirror, RemoveSmall, Step
 
 
 class MaskCalibrator(Calibrator):
     def optional_steps(self) -> list[Step]:
+        if self.task.preprocessing.objects:  # the other steps suit a few large things
+            return [Mirror()]
         return [*([CloserLook()] if self.task.preprocessing.windows.whole else []), Mirror(), RemoveSmall()]
+
+    def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
+        if not (self.task.preprocessing.objects and outcomes and scoring.have_objects(outcomes)):
+            return []
+        error, dice = (self.task.estimate(outcomes, metric) for metric in ("count_error", "dice"))
+        return [f"Its counts are off by {error}, as a mean over the pictures. Its Dice is {dice}."]
 
 
 class Segmentation(Task):
     name = family = "segmentation"
-    metrics = ("dice",)
+    metrics = ("dice", *OBJECT_METRICS)
     dense = True
     stored_geometry_kind = StoredMaps
     least_validation = 2
@@ -54,6 +67,7 @@ class Segmentation(Task):
     adaptations = ("finetune", "batch-norm", "uda")
     site_samples = 100
     least_labels = 2
+    ranked_unlabelled = 200
 
     @classmethod
     def from_sources(cls, entries: Sequence[CachedSample], dataset: Dataset, settings: Settings) -> Self:
@@ -65,10 +79,8 @@ class Segmentation(Task):
             refuse_settings(model, ("dimensions", "slices", "spacing"), "scans")
         if model.dimensions == 2 and model.slices % 2 == 0:
             raise InputError(f"A 2D window has a slice amid its neighbours: make model.slices={model.slices} odd.")
-        if model.frozen and (not model.whole or model.columns or model.size % 4):
-            raise InputError(
-                "A frozen backbone segments whole pictures, at a size that 4 divides: give --preset frozen."
-            )
+        if model.frozen and (preprocessing.takes_scans or model.columns or model.size % 4):
+            raise InputError("A frozen backbone segments pictures, at a size that 4 divides: give --preset frozen.")
         thickness = None
         if model.dimensions == 3:
             if model.slices == 1:
@@ -80,7 +92,30 @@ class Segmentation(Task):
         windows = Windowing(thickness=thickness, **model.model_dump(include=set(Windowing.model_fields)))
         spacing = model.spacing[1:] if model.spacing else preprocessing.spacing
         assert preprocessing.masks
-        return cls(preprocessing.masks.names, preprocessing.model_copy(update={"windows": windows, "spacing": spacing}))
+        infos = [entry.info for entry in entries]
+        if model.frozen and model.whole and (scale := scale_for_tiles(infos, preprocessing.masks, model.size)):
+            windows = windows.model_copy(update={"whole": False, "scale": scale})
+        decided = {
+            "windows": windows,
+            "spacing": spacing,
+            "objects": counting_for(infos, preprocessing.masks, settings.data),
+            "sources": None if preprocessing.takes_scans else SourceScale.of(entries),
+        }
+        return cls(preprocessing.masks.names, preprocessing.model_copy(update=decided))
+
+    def choose_metric(self, samples: Sequence[Sample], asked: str = "auto") -> str:
+        """Objects lead only where the model separates them and the labels hold them."""
+        told_apart, objects = self._tell_objects_apart(samples), self.preprocessing.objects
+        if asked in OBJECT_METRICS and not told_apart:
+            raise InputError(f"train.metric={asked} needs labels that tell objects apart: use dice for these masks.")
+        return super().choose_metric(samples, "object_f1" if asked == "auto" and told_apart and objects else asked)
+
+    def metric_for(self, samples: Sequence[Sample], chosen: str | None) -> str:
+        return super().metric_for(samples, chosen if self._tell_objects_apart(samples) else None)
+
+    def _tell_objects_apart(self, samples: Sequence[Sample]) -> bool:
+        numbered = self.preprocessing.decoding.numbering
+        return all(each.mask and (numbered or annotations_in(each.mask)) for each in samples)
 
     def make_geometry(self) -> Windows:
         return (CloserWindows if CloserLook() in self.steps else Windows)(self.preprocessing)
@@ -116,13 +151,16 @@ class Segmentation(Task):
 
     def target(self, entry: CachedSample, window: Window | None) -> Tensor:
         assert window is not None
-        return window.fitted(self._classes(entry).take(entry.read("mask", window.region)), outside=IGNORED)
+        classes = window.fitted(self._classes(entry).take(entry.read("mask", window.region)), outside=IGNORED)
+        if self.preprocessing.objects and entry.info.census:
+            return packed(classes, window.fitted(entry.read("depth", window.region), outside=0))
+        return classes
 
     def reference(self, entry: CachedSample) -> np.ndarray:
         return self._classes(entry)[entry.read("mask")]
 
     def make_loss(self, entries: Sequence[CachedSample], settings: TrainSettings) -> nn.Module:
-        return DiceLoss(settings.cross_entropy)
+        return (ObjectLoss if self.preprocessing.objects else DiceLoss)(settings.cross_entropy)
 
     def object_size(self, entries: Sequence[CachedSample]) -> float | None:
         """In millimetres for scans, and else as a share of the picture's side."""
@@ -134,52 +172,61 @@ class Segmentation(Task):
     def predictor(self, networks: Sequence[Network]) -> Predictor:
         """It mirrors left and right, which training flips too: a scan's rows and a picture's columns."""
         axis = -2 if self.preprocessing.takes_scans else -1
-        return Predictor(networks, activation=self.activation, mirror_axis=axis if Mirror() in self.steps else None)
+        activation = probabilities_and_depth if self.preprocessing.objects else self.activation
+        return Predictor(networks, activation=activation, mirror_axis=axis if Mirror() in self.steps else None)
 
     @property
     def removals(self) -> list[RemoveSmall]:
         return [step for step in self.steps if isinstance(step, RemoveSmall)]
 
     def answer(self, outputs: Iterable[PredictorOutput]) -> Answer:
-        """Only one slice's probabilities are held at a time."""
-        slices = (
-            (each.probabilities.numpy().argmax(0).astype(np.int16), each.features.numpy(), each.style.numpy())
-            for each in outputs
-        )
-        masks, features, styles = zip(*slices, strict=True)
-        mask = functools.reduce(without_small_objects, self.removals, np.stack(masks))
-        return Answer(mask, np.mean(features, 0), np.mean(styles, 0))
+        """Only the probabilities of one slice, or of one band of a large picture, are held at a time."""
+        masks, confidences, depths, features, styles = zip(*map(self._decided, outputs), strict=True)
+        join = functools.partial(np.concatenate, axis=0 if self.preprocessing.takes_scans else 1)
+        mask = functools.reduce(without_small_objects, self.removals, join(masks))
+        depth = None if depths[0] is None else join(depths)
+        return Answer(mask, np.mean(features, 0), np.mean(styles, 0), confidence=join(confidences), depth=depth)
+
+    def _decided(self, output: PredictorOutput) -> tuple[Any, ...]:
+        values, count = output.probabilities.numpy()[:, None], len(self.classes)
+        mask, confidence = values[:count].argmax(0).astype(np.int16), (255 * values[:count].max(0)).round()
+        depth = (DEEPEST * values[count]).round().astype(np.uint8) if len(values) > count else None
+        return mask, confidence.astype(np.uint8), depth, output.features.numpy(), output.style.numpy()
+
+    def objects(self, answer: Answer) -> FoundObjects:
+        """Those of an answer, on its (slices, rows, columns). Without a depth, they are its connected regions."""
+        if answer.depth is None:
+            found = FoundObjects.regions_of(answer.values)
+        else:
+            found = separated(answer.values[0], answer.depth[0])
+            found = replace(found, numbered=found.numbered[None])
+        if answer.confidence is None:
+            return found
+        means = [answer.confidence[box].mean(where=pixels) / 255 for box, pixels in found.patches()]
+        return replace(found, confidences=np.array(means))
 
     def judge(self, entry: CachedSample, outputs: Iterable[PredictorOutput], slices: slice, thorough: bool) -> Outcome:
         reference, losses = self.reference(entry)[slices], []
 
         def with_losses() -> Iterator[PredictorOutput]:
-            for output, labels in zip(outputs, reference, strict=True):
-                logits = output.probabilities.clamp_min(1e-12).log()
+            rest = reference.reshape(-1, reference.shape[2])
+            for output in outputs:
+                labels, rest = np.split(rest, [output.probabilities.shape[1]])
+                logits = output.probabilities[: len(self.classes)].clamp_min(1e-12).log()
                 losses.append(dice_loss(logits[None], torch.from_numpy(labels)[None]).item())
                 yield output
 
         answer = self.answer(with_losses())
-        mask = np.where(reference == IGNORED, 0, answer.values)
-        details = self._details(mask, reference, entry.info.spacing) if thorough else {}
-        findings = {"result": dice(mask, reference), "reference": blind_dices(reference), "details": details}
+        scored = replace(answer, values=np.where(reference == IGNORED, 0, answer.values))
+        findings = scoring.findings(self, entry, scored, reference, thorough)
+        entry = replace(entry, sample=replace(entry.sample, scale=entry.info.scale))  # as it was settled
         return Outcome.of(entry, answer, loss=float(np.mean(losses)), **findings)
 
-    def _details(self, mask: np.ndarray, reference: np.ndarray, spacing: Sequence[float] | None) -> dict[str, float]:
-        """The WMH challenge's scores for a scan with one class, and each class's own as `<score>/<class>`."""
-        scores = {}
-        if spacing and len(self.classes) == 2:
-            scores = wmh_scores(mask.T, np.where(reference == IGNORED, np.uint8(2), reference > 0).T, spacing[::-1])
-            del scores["dice"]
-        measured = zip(measure(mask, self.classes), measure(reference, self.classes), strict=True)
-        for index, (name, (ours, theirs)) in enumerate(zip(self.classes[1:], measured, strict=True), 1):
-            found, true = mask == index, reference == index
-            own = class_scores(found, true, spacing or (1, 1, 1))
-            own |= {"ml": millilitres(found, spacing), "reference_ml": millilitres(true, spacing)} if spacing else {}
-            for measurement in ("objects",) if spacing else ("pixels", "objects"):
-                own |= {measurement: ours[measurement], f"reference_{measurement}": theirs[measurement]}
-            scores |= {f"{metric}/{name}": value for metric, value in own.items()}
-        return scores
+    def metrics_of(self, outcomes: Sequence[Outcome]) -> Sequence[str]:
+        return self.metrics if scoring.have_objects(outcomes) else self.metrics[:1]
+
+    def leading_metrics(self, metric: str) -> list[str]:
+        return [metric] if metric == "dice" else list(dict.fromkeys([metric, *OBJECT_METRICS, "dice"]))
 
     def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
         """The score is how far a sample's Dice lies below the median of its site, as a share of that median.
@@ -188,9 +235,9 @@ class Segmentation(Task):
         """
         found = []
         for part in by_domain(outcomes).values():
-            usual = float(np.median([each.result for each in part]))
+            usual = float(np.median([scoring.dice_of(each) for each in part]))
             for each in part:
-                score = max(0, float(usual - each.result) / max(usual, 0.5))
+                score = max(0, (usual - scoring.dice_of(each)) / max(usual, 0.5))
                 found.append(Doubt(each.sample, str(each.sample.mask), "", score))
         return found
 
@@ -206,7 +253,11 @@ class Segmentation(Task):
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
         odd = [entry.sample.name for entry in entries if self._classes(entry).max() >= len(self.classes)]
         unknown = [f"The masks of {abridge(odd, 3)} hold values that no source has; they count as errors."]
-        return [self.coding.describe(), *(unknown if odd else [])]
+        notices = [self.coding.describe(), *(unknown if odd else [])]
+        if objects := self.preprocessing.objects:
+            boxes = " It learns each box as the ellipse that fills it, so its areas are estimates." * objects.boxes
+            notices.append(f"The model separates objects that touch.{boxes}")
+        return notices
 
 
 def without_small_objects(mask: np.ndarray, step: RemoveSmall) -> np.ndarray:
@@ -228,3 +279,11 @@ class DiceLoss(nn.Module):
         if self.cross_entropy:
             loss = loss + self.cross_entropy * F.cross_entropy(logits.float(), labels, reduction="none").mean()
         return loss
+
+
+class ObjectLoss(DiceLoss):
+    """For a network whose last output is each pixel's depth in its object."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        classes, depths, known = unpacked(labels)
+        return super().forward(logits[:, :-1], classes) + depth_loss(logits[:, -1], depths, known)

@@ -1,0 +1,55 @@
+"""From a mask and each pixel's depth in its object to single objects, by a watershed."""
+
+import numpy as np
+from scipy import ndimage, sparse
+from skimage.morphology import local_maxima, reconstruction
+from skimage.segmentation import watershed
+
+from farfield.formats.objects import DEEPEST, FoundObjects
+
+LEAST_DIP = 0.08 * DEEPEST  # between two objects' middles
+LEAST_PEAK = 0.25 * DEEPEST  # a region that is nowhere as deep is a speck, and no object
+SMOOTHING = 1  # pixels; a decoder leaves a ripple that would split flat objects
+CORNERS = np.ones((3, 3))
+PIXELS_AT_ONCE, MARGIN = 4_000_000, 128
+
+
+def separated(mask: np.ndarray, depth: np.ndarray) -> FoundObjects:
+    """Both are (rows, columns). A large picture is done in bands, and what crosses a seam is joined."""
+    rows = max(2 * MARGIN, PIXELS_AT_ONCE // mask.shape[1])
+    numbered, classes, links = np.zeros(mask.shape, np.int32), [0], [np.zeros((2, 0), int)]
+    for top in range(0, len(mask), rows):
+        start, above = max(0, top - MARGIN), numbered[top - 1].copy()
+        band = np.s_[start : top + rows + MARGIN]
+        own = _flooded(mask[band], ndimage.gaussian_filter(depth[band], SMOOTHING, output=np.float32), classes)
+        if top:  # both bands have seen the row above the seam
+            links.append(_same_objects(above, own[top - 1 - start]))
+        numbered[top : top + rows] = own[top - start :][:rows]
+    first, second = np.concatenate(links, axis=1)
+    graph = sparse.coo_array((np.ones(len(first)), (first, second)), (len(classes),) * 2)
+    groups = sparse.csgraph.connected_components(graph, directed=False)[1]
+    present = np.zeros(len(classes), bool)
+    present[0] = present[numbered] = True
+    _, leaders, numbers = np.unique(np.where(present, groups, 0), return_index=True, return_inverse=True)
+    return FoundObjects(numbers.astype(np.int32)[numbered], np.array(classes)[leaders[1:]], np.ones(len(leaders) - 1))
+
+
+def _flooded(mask: np.ndarray, depth: np.ndarray, classes: list[int]) -> np.ndarray:
+    """Number the objects on from those in `classes`, to which theirs are added."""
+    numbered = np.zeros(mask.shape, np.int32)
+    for index, box in enumerate(ndimage.find_objects(mask.clip(0)), 1):
+        if box:
+            region = np.pad(mask[box] == index, 1)
+            height = np.pad(depth[box], 1) * region
+            levelled = reconstruction(height - LEAST_DIP, height)  # shallow dips are filled
+            middles, count = ndimage.label(local_maxima(levelled) & (levelled >= LEAST_PEAK - LEAST_DIP), CORNERS)
+            own = watershed(-height, middles, connectivity=2, mask=region)[1:-1, 1:-1]
+            np.add(own, len(classes) - 1, out=numbered[box], where=own > 0)
+            classes += [index] * count
+    return numbered
+
+
+def _same_objects(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """(2, pairs) of numbers, from two numberings of one row: those that share most of one of the two."""
+    pairs, shared = np.unique(np.stack([above, below])[:, (above > 0) & (below > 0)], axis=1, return_counts=True)
+    return pairs[:, 2 * shared > np.minimum(np.bincount(above)[pairs[0]], np.bincount(below)[pairs[1]])]
