@@ -35,7 +35,7 @@ def table(head_start=0, **columns):
 
 
 def estimates(found):
-    return list(found.estimates(TASK, found.columns[found.choice]).values())
+    return list(found.estimates(lambda members: (TASK, found.columns[members])).values())
 
 
 def test_a_lead_counts_by_its_paired_error():

@@ -182,6 +182,14 @@ def test_patients_go_from_a_manifest_through_the_labels_into_the_model(frozen, r
     assert farfield.evaluate(done["model"], site)["left_out"] == 3 * len(taught) > 8
 
 
+def test_labels_that_have_taught_the_model_do_not_score_it_again(frozen, root, tmp_path):
+    files = sorted((root / "data/new").rglob("*.png"))
+    rows = [{"path": file, "label": file.parent.name} for file in files]
+    first = farfield.adapt(frozen, write_rows(tmp_path / "some.csv", rows[::2]), out=tmp_path / "first")
+    second = farfield.adapt(first["model"], write_rows(tmp_path / "all.csv", rows), out=tmp_path / "second")
+    assert second["estimates"]["parent"]["n"] == 24 and "leave out 24" in " ".join(second["verdict"])
+
+
 def test_a_loaded_model_is_checked_and_adapted_and_stays_as_it_is(model, root, tmp_path):
     loaded, site = farfield.load(model), root / "unlabelled"
     card, state = loaded.card.model_dump(), copy.deepcopy(loaded.module.state_dict())
@@ -331,7 +339,7 @@ def test_the_parent_is_kept_with_a_reason(model, segmenter, root, tmp_path):
         "much harm": (segmenter, root / "masked/new/images"),
         "no evidence": (model, tmp_path / "wrong.csv"),
     }
-    files = sorted((root / "data/a").rglob("*.png"))[::36]  # one of each class, so no fold can learn the one left out
+    files = sorted((tmp_path / "more").rglob("*.png"))[::12]  # one of each class, so no fold can learn the one left out
     write_rows(tmp_path / "wrong.csv", [{"path": file, "label": file.parent.name} for file in files])
     for reason, (parent, data) in cases.items():
         done = farfield.adapt(parent, data, out=tmp_path / "out")
@@ -394,7 +402,8 @@ def test_adapt_keeps_to_its_minutes_on_a_clock_that_each_input_moves(model, root
     monkeypatch.setattr(finetune, "PICTURE_STEPS", 500)
     monkeypatch.setattr(Network, "forward", forward)
     monkeypatch.setattr("time.monotonic", lambda: sum(clock))
-    done = farfield.adapt(model, root / "data/a", out=tmp_path, method="finetune", minutes=3)
+    site = write_site(tmp_path / "more", "a", 36)
+    done = farfield.adapt(model, site, out=tmp_path / "out", method="finetune", minutes=3)
     assert 120 < sum(clock) <= 180 and "of the 144 labels" in done["verdict"][1]
 
 

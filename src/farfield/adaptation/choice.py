@@ -86,7 +86,11 @@ def _too_few_labels(parent: SiteModel) -> str | None:
     least, scoring = parent.task.least_labels, [each for each in parent.labelled if not each.sample.is_draft]
     if len(scoring) >= least and len(cross_validation.folds(scoring)) > 1:
         return None
-    samples = "labelled samples" if len(scoring) == len(parent.labelled) else "masks that a person drew or corrected"
+    samples = (
+        "labelled samples"
+        if len(scoring) == len(parent.labelled)
+        else "samples that the model neither drew nor learned"
+    )
     return f"A gain cannot be tested on fewer than {least} {samples}, or on those of one patient"
 
 

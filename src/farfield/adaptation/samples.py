@@ -1,6 +1,7 @@
 """A new site's samples, labelled in part or not at all, as a model takes them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from farfield.adaptation.drafts import untouched, with_drafts_marked
@@ -13,6 +14,8 @@ from farfield.core.random import stream
 from farfield.data.cache import CachedSample, cached, read_all
 from farfield.data.dataset import Sample
 from farfield.data.layouts.columns import DIGEST
+from farfield.data.splits import unseen
+from farfield.pipeline.card import ModelCard
 from farfield.tasks import Task
 
 
@@ -94,3 +97,11 @@ def raise_or_skip(problems: list[str], usable: int, skip_bad: bool) -> None:
         raise InputError("No picture or scan was given: name the new site's folder, files or manifest.")
     for problem in by_cause(problems):
         warn(f"Skipped: {problem}")
+
+
+def with_learned_marked(labelled: Sequence[CachedSample], card: ModelCard) -> list[CachedSample]:
+    """A sample that has taught the model, or whose patient has, would flatter it. Like a draft, it may only teach."""
+    new = {each.sample for each in unseen(labelled, set(card.learned.split()))}
+    return [
+        each if each.sample in new else replace(each, sample=replace(each.sample, is_draft=True)) for each in labelled
+    ]

@@ -14,7 +14,7 @@ from farfield.adaptation.choice import Choice, choose, refuse_request
 from farfield.adaptation.findings import Findings, kept_of, shares_by_class
 from farfield.adaptation.mix import read_mix
 from farfield.adaptation.new_classes import new_classes, with_classes
-from farfield.adaptation.samples import raise_or_skip, read_samples, usable_samples
+from farfield.adaptation.samples import raise_or_skip, read_samples, usable_samples, with_learned_marked
 from farfield.adaptation.site import SiteModel
 from farfield.api.models import match_modalities, opened, settings_for
 from farfield.core.console import warn
@@ -156,6 +156,7 @@ def adapt(
             raise InputError(f"{source_data} has no masks of the model's sources ({trained_on}): give its data.")
         sources = read_samples(own, task, old.problems, chosen.skip_bad)
     labelled = [each for each in entries if each.sample.is_labelled]
+    drafts, labelled = sum(each.sample.is_draft for each in labelled), with_learned_marked(labelled, card)
     site = SiteModel.of(model, entries, labelled, sources, deadline)
     if added and methods.LABELS not in methods.needs_of(method := method or str(methods.for_labels(site))):
         raise InputError(f"--method {method} learns from no label, so it cannot add {abridge(added)}: leave it out.")
@@ -166,7 +167,9 @@ def adapt(
         choice = choose(site, method)
         if added:
             choice.reasons.append(f"The model lacked {abridge(added)}, and has now learned that too.")
-        if choice.scores and (drafts := sum(each.sample.is_draft for each in site.labelled)):
+        if choice.scores and (learned := sum(each.sample.is_draft for each in labelled) - drafts):
+            choice.reasons.append(f"The scores leave out {learned} of the samples, which had taught the model before.")
+        if choice.scores and drafts:
             choice.reasons.append(f"The scores leave out {drafts} of the masks, which are still as a model drew them.")
         if len(site.labelled) < len(labelled):
             choice.reasons.append(f"The --minutes allowed for {len(site.labelled):,} of the {len(labelled):,} labels.")

@@ -20,6 +20,7 @@ from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome, by_domain
 from farfield.tasks.steps import CloserLook, Step
 
+LEFT_OUT, OWN_SITES = "sites that were left out of training", "other samples of its training sites"
 LEAST_GAIN, MOST_LOSS = 0.002, 0.02  # of a step after the network: on average, and at any one site
 
 
@@ -72,30 +73,41 @@ def _familiarity(model: Model, entries: Sequence[CachedSample]) -> Familiarity |
 def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folded, names: Members) -> None:
     """Give the card its steps, its threshold for review and its verdict."""
     assert search.table
-    calibrator, columns = card.make_task().calibrator, [folded.left_out.columns[(name,)] for name in names]
-    card.steps, card.review = calibrator.fit(columns, search.settings.review_accuracy)
-    card.steps += steps_that_gain(calibrator.optional_steps(), folded.left_out.step_gains)
-    task = card.make_task()
-    found.left_out, found.examples = _calibrated(task, folded.left_out, names), folded.left_out.examples
-    found.within = _calibrated(task, folded.within, names) if search.leaves_sites_out else found.left_out
+    task = _calibrated_task(search, folded, names)
+    card.steps, card.review = task.steps, task.review
+    found.left_out, found.examples = _outcomes_under(task, folded.left_out, names), folded.left_out.examples
+    found.within = _outcomes_under(task, folded.within, names) if search.leaves_sites_out else found.left_out
+
+    def calibrated(members: Members) -> tuple[Task, list[Outcome]]:
+        if members == names or not (theirs := search.evidence_of(members)):
+            return task, found.left_out
+        own = _calibrated_task(search, theirs, members)
+        return own, _outcomes_under(own, theirs.left_out, members)
+
     card.source_statistics = task.calibrator.source_statistics(found.within or found.left_out)
     card.clusters = task.calibrator.clusters(found.within or found.left_out)
-    found.sites = search.table.estimates(task, found.left_out)
-    sites = list(found.sites.values())
+    found.sites = search.table.estimates(calibrated)
     if search.leaves_sites_out:
-        score, on = (
-            mean_after_choosing(sites, had_options=bool(search.table.options)),
-            "sites that were left out of training",
-        )
-        ranking = _ranking(task, found.left_out)
-        card.verdict = Verdict(score=score, on=on, next_site=next_site(sites), ranking=ranking)
+        sites, ranking = list(found.sites.values()), _ranking(task, found.left_out)
+        score = mean_after_choosing(sites, had_options=bool(search.table.options))
+        card.verdict = Verdict(score=score, on=LEFT_OUT, next_site=next_site(sites), ranking=ranking)
     else:
         score = task.estimate(found.left_out, search.metric)
-        card.verdict = Verdict(score=score, on="other samples of its training sites")
-        card.verdict.next_site, card.verdict.is_borrowed = borrowed(score)[1] if score.works else None, score.works
+        interval = borrowed(score)[1] if score.works else None
+        card.verdict = Verdict(score=score, on=OWN_SITES, next_site=interval, is_borrowed=score.works)
 
 
-def _calibrated(task: Task, evidence: Evidence, names: Members) -> list[Outcome]:
+def _calibrated_task(search: Search, folded: Folded, names: Members) -> Task:
+    """The members' task with the steps and the threshold for review that their folds back."""
+    task, columns = search.entrants[names[0]].task, [folded.left_out.columns[(name,)] for name in names]
+    steps, review = task.calibrator.fit(columns, search.settings.review_accuracy)
+    steps = [*steps, *steps_that_gain(task.calibrator.optional_steps(), folded.left_out.step_gains)]
+    if not search.leaves_sites_out:
+        steps = task.calibrator.for_unknown_sites(steps, columns[0])
+    return type(task)(task.classes, task.preprocessing, steps, review)
+
+
+def _outcomes_under(task: Task, evidence: Evidence, names: Members) -> list[Outcome]:
     if task.temperature == 1 or not evidence.columns:
         return evidence.columns.get(names, [])
     return task.calibrator.averaged([evidence.columns[(name,)] for name in names])

@@ -22,6 +22,7 @@ from farfield.core.errors import InputError, abridge, unknown
 from farfield.core.settings import AutoSettings
 from farfield.data.entries import read_data
 from farfield.data.splits import held_out, marks_of, unseen
+from farfield.evidence.operating_point import operating_point_in_words
 from farfield.pipeline.card import CARD, is_whole, write_model
 from farfield.pipeline.model import Model
 from farfield.pipeline.to_outline import worth_outlining
@@ -193,4 +194,5 @@ def score_target(search: Search, model: Model, target: tuple[str, ...], summary:
     outcomes = model.assess(entries, f"Scoring {'+'.join(target)}")
     model.task.output.write_outcomes(search.out / TARGET_FILE, outcomes)
     summary.target_score = model.task.estimate(outcomes, search.metric)
+    summary.target_remarks = operating_point_in_words(model.task, outcomes) if model.task.thresholds else []
     summary.target_minutes = round((time.monotonic() - start) / 60, 2)

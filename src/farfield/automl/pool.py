@@ -138,7 +138,7 @@ def places_in_line(samples: Sequence[Sample], classes: set[str], lot: Callable[[
     lots, ranks, places = list(map(lot, samples)), [0] * len(samples), [0] * len(samples)
     strata = [(each.domain, label if (label := fold(str(each.label))) in classes else "") for each in samples]
     for index in (by_lot := sorted(range(len(samples)), key=lots.__getitem__)):
-        patient = strata[index], *(patient_ids(samples[index]) or [index])
+        patient = strata[index], *(patient_ids(samples[index]) or [f"alone {index}"])
         ranks[index], visits[patient] = visits[patient], visits[patient] + 1
     for index in sorted(by_lot, key=ranks.__getitem__):
         site, label = stratum = strata[index]

@@ -169,9 +169,8 @@ class Search:
                 break
         if self.leaves_sites_out and not first.candidate.steps:
             for fold in self.pool.patient_folds(self.known.samples):
-                folded.within.add(
-                    first, replace(fold, sites=self.pool.sites), *self._fit(efforts, [fold]), teams_of(names)
-                )
+                (networks,) = self._fit(efforts, [fold])
+                folded.within.add(first, replace(fold, sites=self.pool.sites), networks, teams_of(names))
         folded.seconds = time.monotonic() - start
         self.folded.append(folded)
         self.known.folded |= set(names)

@@ -55,6 +55,7 @@ class AutoSummary(Record):
     target: list[str] = []
     target_score: Estimate | None = None
     target_overlap: int = 0  # its samples that were not scored, as the sources have their picture or patient
+    target_remarks: list[str] = []  # on how its threshold did there
     target_minutes: float = 0
     tried: list[Tried] = []  # each candidate alone
     averages: list[Tried] = []  # of the first two frozen candidates, the first three, and so on

@@ -1,7 +1,7 @@
 """The table of outcomes at left-out sites. The choice and each site's score are pure functions of it."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,16 +77,13 @@ class LeftOutTable:
     def choice(self) -> Members:
         return self.choose(self.sites)
 
-    def estimates(self, task: Task, chosen: Sequence[Outcome]) -> dict[str, Estimate]:
+    def estimates(self, calibrated: Callable[[Members], tuple[Task, Sequence[Outcome]]]) -> dict[str, Estimate]:
         """Each site's score under what the other sites would choose, so that no luck in choosing flatters it.
 
-        `chosen` are the outcomes of the choice under its own `task`, with its temperature and thresholds.
+        `calibrated` gives a choice's task, with its temperature and thresholds, and its outcomes under that.
         """
-        own, found = by_domain(chosen), {}
+        found, calibrated = {}, functools.cache(calibrated)
         for site in self.sites:
-            members = self.choose(set(self.sites) - {site})
-            ours = members == self.choice
-            found[site] = (task if ours else self.task).estimate(
-                own[site] if ours else self.parts(members)[site], self.metric
-            )
+            task, outcomes = calibrated(self.choose(set(self.sites) - {site}))
+            found[site] = task.estimate(by_domain(outcomes)[site], self.metric)
         return found

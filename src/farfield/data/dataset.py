@@ -54,7 +54,7 @@ class Sample:
     patient: str = field(default="", repr=False)  # a hash of DICOM's identifier: never store or show it
     labels: Labels | None = None  # in place of one `label`
     value: float | None = None  # likewise
-    is_draft: bool = field(default=False, compare=False, repr=False)  # a model drew its mask, so it may only teach
+    is_draft: bool = field(default=False, compare=False, repr=False)  # a model drew or learned it, so it may only teach
     boxed: bool = False  # the rectangles of its annotation are boxes around objects
     pixel_size: float | None = None  # from `data.pixel_size`
     scale: PictureScale = field(default="auto", compare=False)  # from `data.scale`

@@ -51,7 +51,7 @@ class FastPass(TorchFunctionMode):
         if function is F.linear and not kwargs and _is_plain(args[0]):
             x, weight, bias = (*args, None)[:3]
             if product := self.products.get(id(weight)):
-                return product(x)
+                return product(args[0])
             if _is_x86("AVX512"):
                 return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
         return function(*args, **kwargs or {})
@@ -107,4 +107,4 @@ def _in_int8(layer: nn.Linear) -> Product:
 @torch.no_grad()
 def _in_bfloat16(layer: nn.Linear) -> Product:
     weight, bias = (None if each is None else each.bfloat16() for each in (layer.weight, layer.bias))
-    return lambda x: F.linear(x.bfloat16(), weight, bias).float()  # type: ignore[arg-type]
+    return lambda x: F.linear(x.bfloat16(), weight, bias).float()

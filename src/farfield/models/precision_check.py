@@ -33,8 +33,8 @@ def fastest_faithful(network: Network, images: Tensor) -> Precision:
 
 def likeness(features: Tensor, exact: Tensor) -> float:
     """The mean cosine between two sets of features, once what all the pictures share is taken away."""
-    centred = ((each - each.mean(0)).flatten(1) for each in (features.float(), exact.float()))
-    return float(torch.cosine_similarity(*centred).mean())  # type: ignore[call-arg]
+    ours, theirs = ((each - each.mean(0)).flatten(1) for each in (features.float(), exact.float()))
+    return float(torch.cosine_similarity(ours, theirs).mean())
 
 
 def in_precision(network: Network, precision: Precision) -> Network:

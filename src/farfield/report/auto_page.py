@@ -61,6 +61,7 @@ def auto_verdict(summary: AutoSummary, card: ModelCard, remarks: Sequence[str] =
         verdict.append(
             f"On {'+'.join(summary.target)}, which was kept out of everything, its {score.title} is {score}.{doubt}"
         )
+    verdict += summary.target_remarks
     if summary.target_overlap:
         verdict.append(f"That leaves out {summary.target_overlap:,} samples whose picture or patient the sources have.")
     return verdict

@@ -41,6 +41,10 @@ class Calibrator:
         """Fitted to the members' outcomes at left-out sites. `accuracy` is the aim for what is not reviewed."""
         return [], None
 
+    def for_unknown_sites(self, steps: list[Step], outcomes: Sequence[Outcome]) -> list[Step]:
+        """These steps, which were fitted within the model's only site, with room for what another site costs."""
+        return steps
+
     def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
         """Its steps, with those that change no result fitted anew to samples that did not teach the model."""
         return self.task.steps

@@ -108,6 +108,6 @@ class StoredViews:
         class_weights = getattr(task_loss, "weights", None)
         weights = np.ones(len(rows)) if class_weights is None else class_weights.cpu().numpy()[labels]
         logits = self.task.linear_targets(labels) if len(labels.shape) == 2 else None
-        samples, images = self.samples[rows], self.images and given(self.images)
+        samples, images = self.samples[rows], given(self.images) if self.images else None
         domains = domain_indices(self.entries)[samples]
         method.fit(FitContext(network, given(self.features), labels, domains, weights, score, images, logits, samples))
