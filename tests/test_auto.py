@@ -333,6 +333,9 @@ def test_it_reports_a_shortcut_and_a_wrong_label_and_its_remedy_runs(result, tmp
     assert first["path"].endswith("site0/dog/0-0.png") and (first["label"], first["suggested"]) == ("dog", "cat")
     options = only("small")
     farfield.auto(
-        tmp_path / "data", out=tmp_path / "b", **options | {"settings": options["settings"] | found["remedy"]}
+        tmp_path / "data",
+        out=tmp_path / "b",
+        **options | {"settings": options["settings"] | found["remedy"] | {"auto.balance": "site"}},
     )
-    assert read_json(tmp_path / "b/summary.json")["shortcuts"] == []
+    summary = read_json(tmp_path / "b/summary.json")
+    assert summary["shortcuts"] == [] and summary["samples_given"] == 79  # site0 has two dogs more than cats
