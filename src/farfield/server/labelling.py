@@ -20,6 +20,7 @@ from farfield.core.errors import InputError
 from farfield.core.names import fold
 from farfield.data.dataset import Sample
 from farfield.data.decoder import decode
+from farfield.display import outlines
 from farfield.display.previews import previews
 from farfield.pipeline.model import Model
 from farfield.server.label_table import Mark, now
@@ -195,19 +196,20 @@ class Labelling:
                 card |= {"version": self.version(path), "outline": str(self._outline(path).absolute())}
                 card["draft"] = self.outlines.read(sample, self._outline(path)).sample.is_draft
             pixels, mask = self.view(path)
-            weights = None if mask is None else (mask > 0).sum((1, 2))
+            weights = None if mask is None else (mask.classes > 0).sum((1, 2))
             return card | {"pictures": previews(pixels, weights, mask), "slices": len(pixels)}
         except (InputError, OSError) as error:
             with contextlib.suppress(InputError):  # the fault may be the outline's alone
                 card["pictures"] = previews(self._pixels(sample))
             return card | {"problem": str(error)}
 
-    def view(self, path: str) -> tuple[np.ndarray, np.ndarray | None]:
+    def view(self, path: str) -> tuple[np.ndarray, outlines.Outlines | None]:
         """A sample's (slices, rows, columns, channels), and any outline as the model would learn it."""
         if self.form.kind != "file":
             return self._pixels(self.labels.samples[path]), None
         entry = self.outlines.read(self.labels.samples[path], self._outline(path))
-        return entry.read(), self.task.reference(entry).clip(0)
+        classes, objects = self.task.reference(entry).clip(0), entry.objects()
+        return entry.read(), outlines.Outlines(classes, self.task.classes, objects and objects.numbered(classes.shape))
 
     def _pixels(self, sample: Sample) -> np.ndarray:
         return self.rounds.parent.at_own_size(sample, decode(sample, self.task.preprocessing.decoding))
