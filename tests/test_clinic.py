@@ -13,11 +13,15 @@ from scipy import ndimage
 import farfield
 from farfield.automl import portfolio
 from farfield.automl.final_model import steps_that_gain
+from farfield.data.preprocessing import Preprocessing
 from farfield.display.outlines import Outlines
 from farfield.display.pictures import PREDICTION, REFERENCE, SIDE, overlay
+from farfield.formats.mask_values import MaskCoding
 from farfield.metrics.segmentation import class_scores
+from farfield.models.predictor import PredictorOutput
+from farfield.tasks import Segmentation
 from farfield.tasks.segmentation.task import without_small_objects
-from farfield.tasks.steps import CloserLook, Mirror, RemoveSmall
+from farfield.tasks.steps import CloserLook, DropUnsure, Mirror, RemoveSmall
 
 
 @pytest.mark.parametrize(("shape", "spacing"), [((12, 20, 18), (3.0, 0.7, 1.1)), ((1, 40, 30), (1.0, 1.0, 1.0))])
@@ -80,6 +84,14 @@ def test_objects_far_smaller_than_the_largest_are_removed():
     assert np.array_equal(without_small_objects(mask, RemoveSmall()), mask)  # the small class has objects of 1 and 2
     mask[0, 8, 1:3] = 0
     assert without_small_objects(mask, RemoveSmall()).sum() == mask.sum() - 1
+
+
+@pytest.mark.parametrize(("foreground", "kept"), [([0.6, 0.9], 0), ([0.7, 0.95], 2)])
+def test_a_mask_is_emptied_if_its_foreground_is_unsure_on_average(foreground, kept):
+    found = torch.tensor([[*foreground, 0.4, 0.0]])
+    task = Segmentation(["0", "1"], Preprocessing(size=32, masks=MaskCoding(values=(0, 1))), [DropUnsure()])
+    output = PredictorOutput(torch.stack([1 - found, found]), torch.zeros(1), torch.zeros(1))
+    assert task.answer([output]).values.sum() == kept
 
 
 SMALL = {"model.size": 32, "train.batch_size": 4, "optimizer.lr": 0.02, "model.widths": [4, 8]}

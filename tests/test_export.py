@@ -25,7 +25,7 @@ from farfield.models.predictor import PredictorOutput
 from farfield.pipeline import export
 from farfield.pipeline.card import ModelCard
 from farfield.pipeline.model import Model
-from farfield.tasks.steps import CloserLook, Mirror, RemoveSmall
+from farfield.tasks.steps import CloserLook, DropUnsure, Mirror, RemoveSmall
 
 
 def example(*arguments):
@@ -129,7 +129,8 @@ def test_the_example_segments_as_predict_does(segmenter, tmp_path):
         ({"scale": 0.7}, [RemoveSmall(share=0.3)]),
         ({"scale": 1.5}, [RemoveSmall(share=0.3, across_classes=True)]),
         ({"whole": True}, []),
-        ({"whole": True}, [CloserLook(), RemoveSmall()]),
+        ({"whole": True}, [CloserLook(), RemoveSmall(), DropUnsure(confidence=0.1)]),
+        ({"whole": True}, [DropUnsure(confidence=1.1)]),
     ],
 )
 def test_the_graph_cuts_blends_and_cleans_as_predict_does(windows, steps, segmenter):

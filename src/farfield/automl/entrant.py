@@ -88,8 +88,9 @@ class Entrant(ABC):
         return folder
 
     def _seconds_of_trying(self, sample: float) -> float:
-        """Each step that looks again takes up to two passes."""
-        passes = sum(1 + step.looks_again for step in self.task.calibrator.optional_steps())
+        """A step that looks again takes up to two passes. The others take one, or none on the bank."""
+        steps = self.task.calibrator.optional_steps()
+        passes = sum(2 if step.looks_again else not self.candidate.frozen for step in steps)
         return passes * sample * min(TRIED_SAMPLES, len(self.entries))
 
 

@@ -103,11 +103,15 @@ def _calibrated_task(search: Search, folded: Folded, names: Members) -> Task:
     steps, review = task.calibrator.fit(columns, search.settings.review_accuracy)
     steps = [*steps, *steps_that_gain(task.calibrator.optional_steps(), folded.left_out.step_gains)]
     if not search.leaves_sites_out:
-        steps = task.calibrator.for_unknown_sites(steps, columns[0])
+        steps = task.calibrator.for_unknown_sites(steps)
     return type(task)(task.classes, task.preprocessing, steps, review)
 
 
 def _outcomes_under(task: Task, evidence: Evidence, names: Members) -> list[Outcome]:
+    """Of the steps that were tried on every sample, the one that gained most is part of the outcomes."""
+    kept = [step.kind for step in task.steps if step.kind in evidence.after_step]
+    if kept and names == next(iter(evidence.columns)):
+        return evidence.after_step[max(kept, key=lambda kind: np.mean(evidence.step_gains[kind]))]
     if task.temperature == 1 or not evidence.columns:
         return evidence.columns.get(names, [])
     return task.calibrator.averaged([evidence.columns[(name,)] for name in names])

@@ -74,6 +74,8 @@ def new_search(
     info, given = pool.entries[0].info, planner.request.given
     plain = info.spacing is None and info.shape[1] == 3
     candidates = shortlist(planner.task.family, runner.kind, own.candidates, given, plain_pictures=plain)
+    if not (own.candidates or planner.task.takes_augmentation):  # the answer may be a size or a place
+        candidates = [each for each in candidates if each.settings.get("model.crop") != "object"]
     areas = ([math.prod(each.info.shape[2:]) for each in pool.entries if each.sample.domain == site] for site in sites)
     side = math.sqrt(min(median(each) for each in areas if each))  # what the coarsest site shows is enough
     search = Search(pool, [each.for_pictures(side) for each in candidates], out, runner, clock, own)
@@ -189,7 +191,7 @@ def score_target(search: Search, model: Model, target: tuple[str, ...], summary:
     summary.target, summary.target_overlap = list(target), len(given) - len(entries)
     if not entries:
         return warn(f"{'+'.join(target)} is not scored, as the sources have all its pictures or patients.")
-    for notice in model.task.notices(entries):
+    for notice in set(model.task.notices(entries)) - set(search.task.notices(pool.entries)):
         say(notice)
     outcomes = model.assess(entries, f"Scoring {'+'.join(target)}")
     model.task.output.write_outcomes(search.out / TARGET_FILE, outcomes)

@@ -16,9 +16,9 @@ from farfield.models.network import Network
 from farfield.models.predictor import PredictorOutput
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome
+from farfield.tasks.steps import Step
 
 TRIED_INPUTS = 1000  # large scans are tried on fewer samples, or that would take longer than the fold's training
-TRIED_ON_THE_BANK = 10  # times as many samples, for a step that needs no further pass through a backbone
 
 
 @dataclass
@@ -26,32 +26,36 @@ class Evidence:
     """What the folds of some candidates showed."""
 
     columns: dict[Members, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
+    after_step: dict[str, list[Outcome]] = field(default_factory=lambda: defaultdict(list))  # of all members, by kind
     step_gains: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # at each fold, by kind
     examples: dict[str, bytes] = field(default_factory=dict)  # only a fold's own networks can draw on its samples
 
     def add(self, entrant: Entrant, fold: Fold, networks: Mapping[str, Network], teams: Iterable[Members]) -> None:
-        """Score these teams of a fold's networks. Each network answers once, however many teams it is in."""
+        """Score these teams of a fold's networks, of which the first has all. Each network answers once, however many teams it is in."""
         entries, teams = [entrant.entries[place] for place in fold.score], list(teams)
         task = entrant.task.with_features_of(list(networks.values()), entrant.runner.device.where)
         answers = (task.geometry.apply_to_cached(task.predictor([each]).eval(), entries) for each in networks.values())
+        # A step that only changes an answer is tried on every sample, where the answers are whole in memory.
+        steps = [] if task is entrant.task else task.calibrator.optional_steps()
+        changed = {step.kind: _with(task, step) for step in steps if not step.looks_again}
         for entry, *outputs in progress(zip(entries, *answers, strict=True), f"Scoring {fold.name}", len(entries)):
             # A scan's slices come one at a time, and only a network that stands alone answers for those.
-            own = dict(zip(networks, outputs if len(outputs) == 1 else map(list, outputs), strict=True))
+            own = dict(zip(networks, outputs if task is entrant.task else map(list, outputs), strict=True))
             named = entry if fold.sites else replace(entry, sample=replace(entry.sample, domain=fold.name))
-            for team in teams:
+            judged = [(self.columns[team], task, team) for team in teams]
+            for column, judge, team in judged + [(self.after_step[kind], changed[kind], teams[0]) for kind in changed]:
                 means = map(_mean, zip(*(own[name] for name in team), strict=True))
-                self.columns[team].append(task.judge(named, means, slice(None), True))
+                column.append(judge.judge(named, means, slice(None), True))
 
     def try_steps(self, entrant: Entrant, fold: Fold, networks: Mapping[str, Network], metric: str, folds: int) -> None:
-        """Note what each step that may follow the networks gains, on a few samples of the fold that was added last."""
+        """Note what each step that may follow the networks gains in the fold that was added last."""
         task, entries = entrant.task, [entrant.entries[place] for place in fold.score]
-        plain, members = self.columns[tuple(networks)][-len(entries) :], list(networks.values())
+        plain = self.columns[tuple(networks)][-len(entries) :]
         for step in task.calibrator.optional_steps():
-            changed = type(task)(task.classes, task.preprocessing, [*task.steps, step])
-            stored = changed.with_features_of(members, entrant.runner.device.where)
-            some = _few(task, entries, TRIED_SAMPLES * (1 if stored is changed else TRIED_ON_THE_BANK) // folds)
-            outcomes = list(stored.assess(changed.predictor(members).eval(), some, thorough=False))
-            gain = task.score(outcomes, metric) - task.score(plain[: len(some)], metric)
+            if not (outcomes := self.after_step.get(step.kind, [])[-len(entries) :]):
+                changed, some = _with(task, step), _few(task, entries, TRIED_SAMPLES // folds)
+                outcomes = list(changed.assess(changed.predictor(list(networks.values())).eval(), some, thorough=False))
+            gain = task.score(outcomes, metric) - task.score(plain[: len(outcomes)], metric)
             self.step_gains[step.kind].append(METRICS[metric].sign * gain)
 
     def draw(self, entrant: Entrant, fold: Fold, networks: Mapping[str, Network], most: int) -> None:
@@ -67,6 +71,10 @@ def teams_of(names: Members) -> list[Members]:
     others = (tuple(each for each in names if each != name) for name in names)
     starts = (names[:count] for count in range(2, len(names)))
     return list(dict.fromkeys(filter(None, [names, *((name,) for name in names), *starts, *others])))
+
+
+def _with(task: Task, step: Step) -> Task:
+    return type(task)(task.classes, task.preprocessing, [*task.steps, step])
 
 
 def _mean(outputs: Sequence[PredictorOutput]) -> PredictorOutput:

@@ -75,14 +75,18 @@ class Search:
     def replay(self, folded: list[dict[str, Effort]], members: dict[str, Effort]) -> None:
         """Do an earlier search's work again, however long it takes here."""
         self.use(max(each.pictures for each in members.values()))
-        for efforts in [*folded, members]:
-            for name, effort in efforts.items():
-                if name not in self.known.paces:
-                    self._open(name, effort.precision)
-                if name in self.known.skipped:
-                    raise RunError(f"The plan cannot be followed, as {name} is ruled out: {self.known.skipped[name]}.")
-            alike = {name: each.model_copy(update={"pictures": self.pictures}) for name, each in efforts.items()}
-            self._learn(alike) if efforts is members else self._leave_out(alike)
+        for efforts in folded:
+            self._leave_out(self._ready(efforts))
+        self._learn(self._ready(members))
+
+    def _ready(self, efforts: dict[str, Effort]) -> dict[str, Effort]:
+        """Open the candidates of a replay, and give them all the same samples."""
+        for name, effort in efforts.items():
+            if name not in self.known.paces:
+                self._open(name, effort.precision)
+            if name in self.known.skipped:
+                raise RunError(f"The plan cannot be followed, as {name} is ruled out: {self.known.skipped[name]}.")
+        return {name: each.model_copy(update={"pictures": self.pictures}) for name, each in efforts.items()}
 
     def _do(self, work: Work) -> None:
         try:

@@ -68,7 +68,8 @@ def plain(table: Table) -> str:
         ).rstrip()
 
     rule = ["-" * width for width in widths]
-    return "\n".join([table.title, *map(line, (table.header, rule, *table.rows)), *map(wrapped, table.notes)])
+    lines = [table.title, *map(line, (table.header, rule, *table.rows))] if table.rows else []
+    return "\n".join([*lines, *map(wrapped, table.notes)])
 
 
 def wrapped(text: str) -> str:

@@ -19,7 +19,7 @@ from farfield.pipeline.card import ModelCard
 from farfield.pipeline.model import Model
 from farfield.storage.files import make_output_folder, write_output
 from farfield.storage.outputs import Guard
-from farfield.tasks.steps import CloserLook, RemoveSmall
+from farfield.tasks.steps import CloserLook, DropUnsure, RemoveSmall
 
 OPSET = 18
 MOST_BYTES = 2_100_000_000  # protobuf's limit is 2**31, and the graph takes some
@@ -55,7 +55,7 @@ def export_onnx(model: Model, out: Path, overwrite: bool) -> float:
     program.model.metadata_props.update(_metadata(model))
     # Steps that decide by objects can turn a rounding error into a large one, so the strict check leaves them out.
     uncleaned = card.model_copy(update={"preprocessing": card.preprocessing.model_copy(update={"cleaning": None})})
-    smooth = _without(uncleaned, CloserLook, RemoveSmall)
+    smooth = _without(uncleaned, CloserLook, RemoveSmall, DropUnsure)
     content = _content(program.model_proto, smooth)
     session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
     counts = (1, 3 if card.architecture.slices else 7)
@@ -153,7 +153,7 @@ def _metadata(model: Model) -> dict[str, str]:
         if sources := preprocessing.sources:
             usual = "×".join(f"{side:.0f}" for side in sources.sides[::-1])
             before.append(f"The sources were about {usual} pixels: first tile or shrink one that is far larger.")
-        after = _without(card, RemoveSmall).make_task().output.steps_after()
+        after = _without(card, RemoveSmall, DropUnsure).make_task().output.steps_after()
     return {
         "format_version": "1",
         "task": card.task,

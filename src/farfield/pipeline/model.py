@@ -140,6 +140,8 @@ class Model:
             if strange := self.is_unfamiliar(answer):
                 unfamiliar.append(sample.name)
             yield sample, self.task.output.prediction(sample, answer, strange, decoded)
+        if self.card.familiarity and self.card.familiarity.threshold is None:
+            warn("Whether these inputs are unfamiliar is not known: the model learned from too few patients to tell.")
         if unfamiliar:
             warn(
                 f"{len(unfamiliar)} of {count} inputs are unfamiliar: their style lies far from the sources', "
@@ -150,9 +152,9 @@ class Model:
     def _distance(self) -> Distance | None:
         return self.card.familiarity.distances if self.card.familiarity else None
 
-    def is_unfamiliar(self, answer: Answer) -> bool | None:
-        """None for a model that learned from too few patients to tell."""
-        return self.card.familiarity.is_unfamiliar(answer.style) if self.card.familiarity else None
+    def is_unfamiliar(self, answer: Answer) -> bool:
+        """A model that learned from too few patients to tell flags nothing."""
+        return bool(self.card.familiarity and self.card.familiarity.is_unfamiliar(answer.style))
 
     def answers(self, samples: Sequence[Sample], problems: list[str]) -> Answers:
         """`run`, with progress and warnings. What is wrong with a sample is added to `problems`."""

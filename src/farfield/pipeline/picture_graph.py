@@ -15,7 +15,7 @@ from farfield.data.cleaning import EVEN_DEVIATION, EVEN_MEAN, PLAIN, SAME_COLOUR
 from farfield.geometry.closer_look import MAIN, MARGIN, NARROWEST
 from farfield.geometry.sliding_window import OVERLAP
 from farfield.pipeline.card import ModelCard
-from farfield.tasks.steps import CloserLook, RemoveSmall
+from farfield.tasks.steps import CloserLook, DropUnsure, RemoveSmall
 
 OURS = values.Opset("farfield", 1)  # its `Networks` stands for the exported predictor
 FLOAT, DOUBLE, INT64, BOOL = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
@@ -199,6 +199,16 @@ def without_small_objects(probabilities, share, across_classes):
     return op.Where(small, op.Cast(classes == 0, to=FLOAT), probabilities)
 
 
+@script(OURS)
+def empty_if_unsure(probabilities, least):
+    """The foreground of such a picture becomes certain background."""
+    found = op.Cast(op.ArgMax(probabilities, axis=1) > 0, to=FLOAT)
+    classes = op.Unsqueeze(op.Range(0, op.Squeeze(op.Shape(probabilities, start=1, end=2)), 1), [1, 2])
+    confidence = op.ReduceSum(op.ReduceMax(probabilities, [1]) * found, [2, 3])
+    unsure = op.And(found > 0.0, confidence < op.ReduceSum(found, [2, 3]) * least)
+    return op.Where(unsure, op.Cast(classes == 0, to=FLOAT), probabilities)
+
+
 FUNCTIONS = [
     resized,
     in_8_bits,
@@ -217,6 +227,7 @@ FUNCTIONS = [
     around_objects,
     segmented,
     without_small_objects,
+    empty_if_unsure,
 ]
 
 
@@ -242,6 +253,7 @@ def for_any_picture(networks: onnx.ModelProto, card: ModelCard) -> onnx.ModelPro
         weight = np.outer(*(np.minimum(np.arange(1, side + 1), np.arange(side, 0, -1)) for side in window))
         zeros, looks = np.zeros((1, len(card.classes), 1, 1), np.float32), 1 + (CloserLook() in card.steps)
         steps.append((segmented, batch_shape, np.float32(weight), zeros, float(windows.scale), windows.whole, looks))
+        steps += [(empty_if_unsure, np.float32(e.confidence)) for e in card.steps if isinstance(e, DropUnsure)]
         removals = [step for step in card.steps if isinstance(step, RemoveSmall)]
         steps += [(without_small_objects, float(step.share), step.across_classes) for step in removals]
     else:

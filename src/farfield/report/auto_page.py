@@ -20,6 +20,7 @@ STEPS_IN_WORDS = {
     "mirror": "also looks at each picture's mirror image",
     "closer-look": "looks a second time at a crop around what it found",
     "remove-small": "removes objects that are under a tenth of the largest",
+    "drop-unsure": "leaves a mask empty when it is unsure of what it found",
 }
 
 

@@ -41,7 +41,7 @@ class Calibrator:
         """Fitted to the members' outcomes at left-out sites. `accuracy` is the aim for what is not reviewed."""
         return [], None
 
-    def for_unknown_sites(self, steps: list[Step], outcomes: Sequence[Outcome]) -> list[Step]:
+    def for_unknown_sites(self, steps: list[Step]) -> list[Step]:
         """These steps, which were fitted within the model's only site, with room for what another site costs."""
         return steps
 

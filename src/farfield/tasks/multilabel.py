@@ -40,7 +40,7 @@ class LabelsPrediction:
     Attributes:
         labels: those whose probability reaches their threshold.
         probabilities: of each label, by name.
-        unfamiliar: the sample's style lies far from the sources'. None if the model cannot tell.
+        unfamiliar: the sample's style lies far from the sources'.
         slices: of a scan, the three that mattered most, counted from 1.
 
     Example:
@@ -51,7 +51,7 @@ class LabelsPrediction:
     path: str
     labels: tuple[str, ...]
     probabilities: dict[str, float]
-    unfamiliar: bool | None = False
+    unfamiliar: bool = False
     slices: tuple[int, ...] = ()
 
 
@@ -59,7 +59,7 @@ class MultiLabelOutput(Output):
     task: "MultiLabel"
 
     def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
     ) -> LabelsPrediction:
         by_label = dict(zip(self.task.classes, answer.values.tolist(), strict=True))
         found = tuple(name for name, threshold in self.task.thresholds.values.items() if by_label[name] >= threshold)

@@ -68,9 +68,7 @@ class Output(ABC):
         self.task = task
 
     @abstractmethod
-    def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
-    ) -> Any:
+    def prediction(self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None) -> Any:
         """What `Model.predict` returns for a sample: a dataclass."""
 
     def row(self, prediction: Any) -> dict[str, Any]:
@@ -183,19 +181,14 @@ def how_thresholds_were_set(thresholds: Thresholds, name: str) -> str:
 
 
 def as_row(first: dict[str, Any], probabilities: Mapping[str, float], **last: Any) -> dict[str, Any]:
-    """The cells of a table of predictions. Of the `last`, those that are None get no column.
-
-    `unfamiliar` always has one, which is empty where it is not known.
-    """
+    """The cells of a table of predictions. Of the `last`, those that are None get no column."""
     row = dict(first)
     for name, probability in probabilities.items():
         while name in OWN_COLUMNS or name in row:
             name = f"p_{name}"
         row[name] = round(probability, 7)
     row |= {
-        name: str(cell).lower() if isinstance(cell, bool) else cell
-        for name, cell in last.items()
-        if cell is not None or name == "unfamiliar"
+        name: str(cell).lower() if isinstance(cell, bool) else cell for name, cell in last.items() if cell is not None
     }
     return {name: ";".join(map(str, cell)) if isinstance(cell, tuple) else cell for name, cell in row.items()}
 

@@ -27,6 +27,7 @@ from farfield.tasks.output import Output, Reading, as_row
 from farfield.tasks.steps import Margin, Review, Step, Temperature, with_step
 
 SHARE = 0.9  # of the true values that the intervals are to hold
+ANOTHER_SITE = 2  # times the interval within the only source: the most that a second site needed in our data sets
 TEMPERATURES = [number / 20 for number in range(20, 7, -1)]
 
 
@@ -37,7 +38,7 @@ class ValuePrediction:
     Attributes:
         value: the number, in the unit of the training data.
         low, high: the ends of its interval. None for a model that was trained without validation data.
-        unfamiliar: the sample's style lies far from the sources'. None if the model cannot tell.
+        unfamiliar: the sample's style lies far from the sources'.
         slices: of a scan, the three that mattered most, counted from 1.
 
     Example:
@@ -49,7 +50,7 @@ class ValuePrediction:
     value: float
     low: float | None
     high: float | None
-    unfamiliar: bool | None = False
+    unfamiliar: bool = False
     slices: tuple[int, ...] = ()
 
 
@@ -58,7 +59,7 @@ class RegressionOutput(Output):
     graph_name = "values"
 
     def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
     ) -> ValuePrediction:
         value, low, high = answer.values.item(), None, None
         if self.task.margin:
@@ -110,6 +111,9 @@ class RegressionCalibrator(Calibrator):
         temperature = min(TEMPERATURES, key=lambda each: abs(self._tempered(results, each) - references).mean())
         margin = self.cutoffs(self._tempered(results, temperature), references, patients)
         return [Temperature(value=temperature), *margin], None
+
+    def for_unknown_sites(self, steps: list[Step]) -> list[Step]:
+        return [Margin(width=ANOTHER_SITE * e.width, share=e.share) if isinstance(e, Margin) else e for e in steps]
 
     def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
         """Split conformal prediction, with patients as its units. Fewer than nine back only a lower share."""

@@ -34,6 +34,13 @@ class RemoveSmall(AnyStep):
     across_classes: bool = False  # all foreground counts as one class
 
 
+class DropUnsure(AnyStep):
+    """A mask becomes empty if the mean confidence of its foreground is below this."""
+
+    kind: Literal["drop-unsure"] = "drop-unsure"
+    confidence: float = 0.8
+
+
 class CloserLook(AnyStep):
     """A segmenter of whole pictures looks again at a crop around what it found, and both answers are averaged."""
 
@@ -59,7 +66,7 @@ class Margin(AnyStep):
     share: float
 
 
-Step = Temperature | Mirror | RemoveSmall | CloserLook | Thresholds | Margin
+Step = Temperature | Mirror | RemoveSmall | DropUnsure | CloserLook | Thresholds | Margin
 
 
 def with_step(steps: Sequence[Step], step: Step) -> list[Step]:

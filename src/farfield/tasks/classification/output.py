@@ -32,7 +32,7 @@ class Prediction:
         path: the file, or a name such as "image 1" for a picture in memory.
         label: the most probable class, unless a threshold decides, and `confidence` its probability.
         probabilities: of each class, by name.
-        unfamiliar: the picture's style lies far from the sources'. None if the model cannot tell.
+        unfamiliar: the picture's style lies far from the sources'.
         review: a person should look at it. None for a model that neither `auto` nor `adapt` made.
         flagged: the positive one of two classes reaches its threshold. None without a threshold.
         slices: of a scan, the three that mattered most, counted from 1.
@@ -46,7 +46,7 @@ class Prediction:
     label: str
     confidence: float
     probabilities: dict[str, float]
-    unfamiliar: bool | None = False
+    unfamiliar: bool = False
     review: bool | None = None
     flagged: bool | None = None
     slices: tuple[int, ...] = ()
@@ -57,7 +57,7 @@ class ClassOutput(Output):
     run_files = (CONFUSION_FILE,)
 
     def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
     ) -> Prediction:
         by_class = dict(zip(self.task.classes, answer.values.tolist(), strict=True))
         label = self.task.classes[self.task.decide(answer.values)]

@@ -32,7 +32,7 @@ class MaskPrediction:
     Attributes:
         path: the file, or a name such as "image 1" for a picture in memory.
         mask: the training masks' values, (H, W) for a picture and in a scan's own shape and axis order.
-        unfamiliar: the input's style lies far from the sources'. None if the model cannot tell.
+        unfamiliar: the input's style lies far from the sources'.
         volumes: of each foreground class in a scan, in millilitres.
         measurements: for each foreground class, its `class`, `objects`, `pixels`, and `mm2` or `ml` if they are known.
         objects: a row for each object, as in `objects.csv`. `numbered` is like `mask`, with 1 in the first, and so on.
@@ -45,7 +45,7 @@ class MaskPrediction:
     path: str
     mask: np.ndarray
     grid: Grid | None = field(default=None, repr=False)
-    unfamiliar: bool | None = False
+    unfamiliar: bool = False
     volumes: dict[str, float] = field(default_factory=dict)
     measurements: list[dict[str, Any]] = field(default_factory=list)
     objects: list[dict[str, Any]] = field(default_factory=list, repr=False)

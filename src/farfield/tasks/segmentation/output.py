@@ -39,7 +39,7 @@ class MaskOutput(Output):
     written_as: Annotations | None = None  # see `in_format`
 
     def prediction(
-        self, sample: Sample, answer: Answer, unfamiliar: bool | None, decoded: Decoded | None = None
+        self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None
     ) -> MaskPrediction:
         assert decoded
         values = np.array(self.task.coding.values, dtype=np.int32)[answer.values]
@@ -97,6 +97,11 @@ class MaskOutput(Output):
             *(
                 ["Objects that touch stay merged: only Farfield separates them."]
                 if self.task.preprocessing.objects
+                else []
+            ),
+            *(
+                [f"Empty the mask if the mean probability of its foreground's classes is below {least:g}."]
+                if (least := self.task.least_confidence)
                 else []
             ),
             *(

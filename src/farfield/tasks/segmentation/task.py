@@ -38,14 +38,15 @@ from farfield.tasks.segmentation import scoring
 from farfield.tasks.segmentation.output import MaskOutput
 from farfield.tasks.segmentation.plan import counting_for, planned_settings, scale_for_tiles, thinnest
 from farfield.tasks.segmentation.separation import separated
-from farfield.tasks.steps import CloserLook, Mirror, RemoveSmall, Step
+from farfield.tasks.steps import CloserLook, DropUnsure, Mirror, RemoveSmall, Step
 
 
 class MaskCalibrator(Calibrator):
     def optional_steps(self) -> list[Step]:
         if self.task.preprocessing.objects:  # the other steps suit a few large things
             return [Mirror()]
-        return [*([CloserLook()] if self.task.preprocessing.windows.whole else []), Mirror(), RemoveSmall()]
+        closer = [CloserLook()] if self.task.preprocessing.windows.whole else []
+        return [*closer, Mirror(), RemoveSmall(), DropUnsure()]
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
         if not (self.task.preprocessing.objects and outcomes and scoring.have_objects(outcomes)):
@@ -179,13 +180,20 @@ class Segmentation(Task):
     def removals(self) -> list[RemoveSmall]:
         return [step for step in self.steps if isinstance(step, RemoveSmall)]
 
+    @property
+    def least_confidence(self) -> float | None:
+        return next((step.confidence for step in self.steps if isinstance(step, DropUnsure)), None)
+
     def answer(self, outputs: Iterable[PredictorOutput]) -> Answer:
         """Only the probabilities of one slice, or of one band of a large picture, are held at a time."""
         masks, confidences, depths, features, styles = zip(*map(self._decided, outputs), strict=True)
         join = functools.partial(np.concatenate, axis=0 if self.preprocessing.takes_scans else 1)
-        mask = functools.reduce(without_small_objects, self.removals, join(masks))
+        mask, confidence = join(masks), join(confidences)
+        if self.least_confidence and mask.any() and confidence.mean(where=mask > 0) < 255 * self.least_confidence:
+            mask = np.zeros_like(mask)
+        mask = functools.reduce(without_small_objects, self.removals, mask)
         depth = None if depths[0] is None else join(depths)
-        return Answer(mask, np.mean(features, 0), np.mean(styles, 0), confidence=join(confidences), depth=depth)
+        return Answer(mask, np.mean(features, 0), np.mean(styles, 0), confidence=confidence, depth=depth)
 
     def _decided(self, output: PredictorOutput) -> tuple[Any, ...]:
         values, count = output.probabilities.numpy()[:, None], len(self.classes)
