@@ -12,7 +12,7 @@ from farfield.tasks.source_statistics import SourceStatistics, logits, main_spre
 LEAST_FOR_OTHERS = 0.45  # of the answers that the other classes get at the sources
 LEAST_SURE_FOR_OTHERS = 0.6  # the same, in the surer half of the answers
 NEARLY_ALL = 0.95  # of the answers
-FAR_BEYOND = 1.3  # times a class's lead at the sources; a new site seldom makes a model surer of the right class
+FAR_BEYOND = 1.2  # times a class's lead at the sources; a new site seldom makes a model surer of the right class
 FULL_SPREAD = 0.8  # of the sources'
 
 

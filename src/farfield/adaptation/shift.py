@@ -15,7 +15,7 @@ import numpy as np
 from farfield.core.random import stream
 from farfield.tasks.clusters import Clusters, centred
 
-CHAINS, ROUNDS, DISCARDED = 12, 60, 20
+CHAINS, ROUNDS, DISCARDED = 24, 90, 30
 MOST_SAMPLES = 150  # that one chain sees: real clusters are not quite Gaussian, so more must not make it surer
 # The offset's prior is Student's, in the sources' lead: most sites move little, and a few very far.
 USUAL_OFFSET, OFFSET_FREEDOM = 0.25, 3

@@ -85,7 +85,8 @@ def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folde
         return own, _outcomes_under(own, theirs.left_out, members)
 
     card.source_statistics = task.calibrator.source_statistics(found.within or found.left_out)
-    card.clusters = task.calibrator.clusters(found.within or found.left_out)
+    familiar = folded.within if folded.within.columns else folded.left_out
+    card.clusters = task.calibrator.clusters([familiar.columns[(name,)] for name in names])
     found.sites = search.table.estimates(calibrated)
     if search.leaves_sites_out:
         sites, ranking = list(found.sites.values()), _ranking(task, found.left_out)

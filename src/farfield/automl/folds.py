@@ -26,12 +26,12 @@ class Evidence:
     """What the folds of some candidates showed."""
 
     columns: dict[Members, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
-    after_step: dict[str, list[Outcome]] = field(default_factory=lambda: defaultdict(list))  # of all members, by kind
-    step_gains: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # at each fold, by kind
+    after_step: dict[str, list[Outcome]] = field(default_factory=lambda: defaultdict(list))  # by the step's kind
+    step_gains: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))  # at each fold
     examples: dict[str, bytes] = field(default_factory=dict)  # only a fold's own networks can draw on its samples
 
     def add(self, entrant: Entrant, fold: Fold, networks: Mapping[str, Network], teams: Iterable[Members]) -> None:
-        """Score these teams of a fold's networks, of which the first has all. Each network answers once, however many teams it is in."""
+        """Score these teams of a fold's networks, of which the first has all."""
         entries, teams = [entrant.entries[place] for place in fold.score], list(teams)
         task = entrant.task.with_features_of(list(networks.values()), entrant.runner.device.where)
         answers = (task.geometry.apply_to_cached(task.predictor([each]).eval(), entries) for each in networks.values())

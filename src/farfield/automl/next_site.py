@@ -12,7 +12,7 @@ LEVEL = 0.8
 # It counts as much as the spread among so many more sites.
 USUAL_SPREAD, USUAL_SITES = 0.1, 4
 # The share of its lead over guessing that a model of one site kept at another: the least, usual and most.
-KEPT_SKILL = (0.1, 0.55, 0.95)
+KEPT_SKILL = (0.0, 0.6, 1.05)
 
 
 def next_site(sites: Sequence[Estimate], usual_spread: float = USUAL_SPREAD) -> tuple[float, float]:
@@ -31,5 +31,7 @@ def next_site(sites: Sequence[Estimate], usual_spread: float = USUAL_SPREAD) -> 
 
 def borrowed(within: Estimate, kept: Sequence[float] = KEPT_SKILL) -> tuple[float, tuple[float, float]]:
     """The score to expect at a new site and its interval, from the score within the one source."""
-    low, usual, high = (within.guessing + share * (within.value - within.guessing) for share in kept)
+    metric = METRICS[within.metric]
+    skill = metric.skill(within.value, within.guessing)
+    low, usual, high = (within.guessing + min(1, share * skill) * (metric.perfect - within.guessing) for share in kept)
     return usual, (min(low, high), max(low, high))

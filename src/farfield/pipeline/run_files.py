@@ -37,7 +37,7 @@ def save_and_score(
         raise RunError("The trained network's output is NaN or infinite: try a lower optimizer.lr in a new --out.")
     if val:
         card.steps = task.steps = task.calibrator.cutoffs(*task.arrays(val))
-        card.source_statistics, card.clusters = task.calibrator.source_statistics(val), task.calibrator.clusters(val)
+        card.source_statistics, card.clusters = task.calibrator.source_statistics(val), task.calibrator.clusters([val])
         score = task.estimate(val, card.metric or task.metrics[0])
         card.verdict = card.verdict or Verdict(score=score, on="validation data of its training sites")
     if model_folder and val:

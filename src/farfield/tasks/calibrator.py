@@ -61,8 +61,8 @@ class Calibrator:
         """What `check` and `adapt` hold a new site's answers against."""
         return None
 
-    def clusters(self, outcomes: Sequence[Outcome]) -> list[Clusters | None]:
-        """For each contest, where the scores of these samples lie. A new site's are calibrated against that."""
+    def clusters(self, columns: Sequence[Sequence[Outcome]]) -> list[Clusters | None]:
+        """For each contest, where the mean of the members' scores lies. Their outcomes are without a temperature."""
         return []
 
 
@@ -97,8 +97,9 @@ class ContestCalibrator(Calibrator, ABC):
     def usual_shares(self, sources: Clusters) -> np.ndarray:
         """What to expect of that at a new site, where nothing is known of it."""
 
-    def clusters(self, outcomes: Sequence[Outcome]) -> list[Clusters | None]:
-        results, references, _ = self.task.arrays(outcomes)
-        with np.errstate(divide="ignore"):  # a fold that lacked a class gives it no score
-            contests = self.contests(self.logits(results.astype(float)))
-        return [Clusters.of(*each) for each in zip(contests, self.winners(references), strict=True)]
+    def clusters(self, columns: Sequence[Sequence[Outcome]]) -> list[Clusters | None]:
+        results = np.array([[each.result for each in column] for column in columns], float)
+        with np.errstate(divide="ignore", invalid="ignore"):  # a fold that lacked a class gives it no score
+            contests = self.contests(self.logits(results).mean(0) / self.task.temperature)
+        winners = self.winners(self.task.references(columns[0]))
+        return [Clusters.of(*each) for each in zip(contests, winners, strict=True)]
