@@ -18,6 +18,7 @@ from farfield.evidence.comparison import paired
 from farfield.evidence.groups import compare_groups
 from farfield.evidence.matching import match
 from farfield.evidence.operating_point import promise
+from farfield.evidence.patients import _with_equal_votes
 from farfield.metrics.metric import METRICS
 
 COUNT = 120
@@ -105,6 +106,23 @@ def test_a_tables_figures_agree_with_scikit_learn_at_a_threshold(clinic, tmp_pat
     assert float(rows["M"]["value"]) == pytest.approx((true == found)[clinic.male].mean()) and rows["M"]["n"] == "60"
     page = (tmp_path / "report.html").read_text("utf-8")
     assert scores["digests"]["data"] in page and "Does any group stand out?" in page and "not tested" in page
+
+
+@pytest.mark.parametrize("most", [4, 30])
+def test_intervals_by_patient_hold_the_truth(most):
+    """Each patient has a rate of their own, and those rates average 0.85."""
+    random, held, widths = np.random.default_rng(0), [], []
+    task = SimpleNamespace(
+        scored=lambda arrays, _: arrays, estimate=lambda arrays, name: METRICS[name].estimate(*arrays)
+    )
+    for _ in range(300):
+        patients = np.repeat(np.arange(15), random.integers(most, size=15) + 1)
+        found = random.random(len(patients)) < random.beta(0.85, 0.15, 15)[patients]
+        score = _with_equal_votes(task, (found, np.ones_like(found), patients), "sensitivity")
+        assert found.all() or score.high < 1
+        held.append(score.low <= 0.85 <= score.high)
+        widths.append(score.high - score.low)
+    assert np.mean(held) >= 0.95 and np.mean(widths) < 0.4  # Wilson's interval of 13 in 15 is 0.34 wide
 
 
 def test_a_true_gap_is_named(clinic, cli):

@@ -34,7 +34,7 @@ def evaluation(scores: dict[str, Any]) -> str:
     metrics.remove(main)
     rows = [[name, Estimate(**each["estimate"]), *(cell(each, metric) for metric in metrics)] for name, each in parts]
     verdict = " ".join(each for each in scores["verdict"] if each not in scores["cautions"])  # those were warnings
-    tables = [wrapped(verdict), _table("Scores", ["Domain", main, *metrics], rows, 2)]
+    tables = [wrapped(verdict), _table("Scores", ["Site", main, *metrics], rows, 2)]
     if by_class:
         metrics, classes = (list(dict.fromkeys(column)) for column in zip(*by_class, strict=True))
         rows = [
@@ -42,7 +42,7 @@ def evaluation(scores: dict[str, Any]) -> str:
             for name in classes
             for domain, each in parts
         ]
-        tables.append(_table("Each class", ["Class", "Domain", *metrics], rows, 2))
+        tables.append(_table("Each class", ["Class", "Site", *metrics], rows, 2))
     tables += map(plain, [*evidence.main_tables(scores), *evidence.group_table(scores)])
     return "\n\n".join(tables)
 

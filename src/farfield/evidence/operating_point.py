@@ -8,6 +8,7 @@ from farfield.core.errors import abridge
 from farfield.metrics.metric import Estimate
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome
+from farfield.tasks.thresholds import Detection
 
 PROMISES = {
     "held": "held",
@@ -41,13 +42,29 @@ def operating_point(task: Task, outcomes: Sequence[Outcome]) -> dict[str, dict[s
     return point
 
 
+def _shares_in_words(only: Detection) -> str:
+    found, spared = only.share("sensitivity").brief, only.share("specificity").brief
+    return f"its sensitivity for {only.name} is {found}, and its specificity {spared}"
+
+
+def threshold_in_words(task: Task, outcomes: Sequence[Outcome]) -> list[str]:
+    """The sentences for the samples to which the threshold was fitted. They cannot test its promise."""
+    aim = task.thresholds and task.thresholds.sensitivity
+    detections = task.detections(outcomes) if aim and outcomes else []
+    if not aim or len(detections) != 1 or not (only := detections[0]).is_defined:
+        return []
+    return [
+        f"For a sensitivity of {100 * aim:g}%, the threshold was set to {only.threshold:.3g}. "
+        f"On the samples that set it, {_shares_in_words(only)}."
+    ]
+
+
 def operating_point_in_words(task: Task, outcomes: Sequence[Outcome]) -> list[str]:
     """The sentences of a verdict. They are for samples to which the threshold was not fitted."""
     aim, detections, sentences = task.thresholds and task.thresholds.sensitivity, task.detections(outcomes), []
     if len(detections) == 1 and (only := detections[0]).is_defined:
         at = "By its own decisions" if only.threshold is None else f"At a threshold of {only.threshold:.3g}"
-        found, spared = only.share("sensitivity").brief, only.share("specificity").brief
-        sentences.append(f"{at}, its sensitivity for {only.name} is {found}, and its specificity {spared}.")
+        sentences.append(f"{at}, {_shares_in_words(only)}.")
     if aim:
         states = {each.name: promise(each.share("sensitivity"), aim) for each in detections}
         for state, words in reversed(PROMISES.items()):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from farfield.metrics.intervals import LEVEL, wilson_interval
+from farfield.metrics.intervals import LEVEL, few_patients, wilson_interval
 from farfield.metrics.metric import METRICS, Estimate, bootstrap
 from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome
@@ -49,7 +49,11 @@ def _with_equal_votes(task: Task, outcomes: Sequence[Outcome], name: str) -> Est
     value = metric.weighted(results, references, votes[None])[0]
     scores = np.concatenate([metric.weighted(results, references, votes * each) for each in bootstrap(patients)])
     low, high = np.nanquantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
-    if metric.perfect == 1:  # the bootstrap sees too little doubt in few patients, and none in flawless ones
-        least, most = wilson_interval(value, len(outcomes) if low < high else len(sizes))
-        low, high = min(low, least), max(high, most)
+    if metric.perfect == 1 and 0 <= value <= 1:  # those ends are too near for few patients, and meet for flawless ones
+        count = len(sizes)
+        if low < high:  # as many independent samples as would vary this much
+            alike = value * (1 - value) / np.nanvar(scores) * few_patients(len(sizes))
+            # A patient whose samples all get the wrong answer may be too rare to have been seen.
+            count = np.clip(alike, 1, len(sizes) if metric.in_percent else len(results))
+        low, high = wilson_interval(value, count)
     return pooled.model_copy(update={"value": float(value), "low": float(low), "high": float(high), "n": len(sizes)})

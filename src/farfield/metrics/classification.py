@@ -73,7 +73,7 @@ class MacroF1(Metric):
 
 
 class Auroc(Metric):
-    name, title, ranks = "auroc", "AUROC", True
+    name, title, ranks = "auroc", "AUC", True
 
     def score(self, results: np.ndarray, references: np.ndarray) -> float:
         return float(self.weighted(results, references, np.ones((1, len(results))))[0])

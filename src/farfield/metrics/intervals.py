@@ -26,8 +26,12 @@ def effective_share(terms: np.ndarray, patients: np.ndarray | None) -> float:
     least = len(terms) / np.square(sizes).sum()  # if a patient's samples all said the same
     if len(sizes) < 2 or between < 1e-12:
         return least
-    doubt = (special.ndtri((1 + LEVEL) / 2) / special.stdtrit(len(sizes) - 1, (1 + LEVEL) / 2)) ** 2
-    return float(np.clip(doubt * (1 - 1 / len(sizes)) * np.square(terms).sum() / between, least, 1))
+    return float(np.clip(few_patients(len(sizes)) * np.square(terms).sum() / between, least, 1))
+
+
+def few_patients(count: int) -> float:
+    """The factor by which a sample size shrinks because its variance was measured on only so many patients."""
+    return (special.ndtri((1 + LEVEL) / 2) / special.stdtrit(count - 1, (1 + LEVEL) / 2)) ** 2 * (1 - 1 / count)
 
 
 def score_interval(

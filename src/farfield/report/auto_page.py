@@ -9,6 +9,7 @@ from farfield.automl.plan import NO_TIME
 from farfield.automl.summary import AutoSummary
 from farfield.core.errors import abridge
 from farfield.display.tables import Table
+from farfield.evidence.operating_point import threshold_in_words
 from farfield.metrics.metric import METRICS, percent
 from farfield.pipeline.card import ModelCard
 from farfield.report.model_page import NESTED, ModelPage
@@ -25,8 +26,9 @@ STEPS_IN_WORDS = {
 
 
 def auto_page(summary: AutoSummary, final: FinalModel, title: str, folder: Path) -> ModelPage:
-    card, by_sites = final.model.card, summary.range is not None
-    verdict = auto_verdict(summary, card, final.model.task.calibrator.remarks(final.left_out))
+    card, task, by_sites = final.model.card, final.model.task, summary.range is not None
+    remarks = [*threshold_in_words(task, final.left_out), *task.calibrator.remarks(final.left_out)]
+    verdict = auto_verdict(summary, card, remarks)
     return ModelPage(
         title=title,
         verdict=[*verdict, f"To try it at a new site, run `farfield check {shlex.quote(str(folder))} PICTURES`."],
@@ -94,10 +96,10 @@ def _expectation(summary: AutoSummary, card: ModelCard) -> list[str]:
             f"{summary.reason} On other samples of its own, the model's {score.title} is {score}. The figures above "
             "assume that it loses as much at a new site as such models usually do.",
         ]
-    sentences = [expect, f"These are the scores of models that were trained without the site: {sites}."]
+    sentences = [expect, f"Each site was scored by a model that was trained without it: {sites}."]
     if high - low > WIDE * abs(metric.perfect - score.guessing):
         sentences.append(
-            "That range is wide. Another site would narrow it, and so would twenty labels from the new one."
+            "The range for a new site is wide. Another site would narrow it, as would twenty labels from the new one."
         )
     return sentences + _short_folds(summary)
 
@@ -158,6 +160,8 @@ def leaderboard(summary: AutoSummary) -> Table:
             ]
         )
     notes = [f"Each column gives the {metric.title} of a model that was trained without those samples."] * bool(rows)
+    if rows and (summary.settings or {}).get("train.sensitivity") and not metric.ranks:
+        notes.append("These scores are from before the threshold was set, so they can differ from those above.")
     if summary.averages:
         notes.append("For a smaller, faster model, add --set auto.milliseconds=N, or name some with auto.candidates.")
     notes += [f"{each.name} was {each.remark}." for each in summary.tried if each.remark]

@@ -39,12 +39,13 @@ def with_data_faults(
     if findings:
         first += " The model may have learned a shortcut, and would then do worse than its scores say."
     shortcuts = [f"Possible shortcut: {each.shortcut}" for each in findings]
+    clean = [] if findings else ["No shortcut was found, though the search cannot see every kind."]
     likely = [each for each in doubts if each.score >= LIKELY and page.works]  # else it doubts what it cannot learn
-    count = "One label looks" if len(likely) == 1 else f"{len(likely):,} labels look"
-    labels = [f"{count} wrong: check the first rows of {file}."] if likely else []
+    count = "one label" if len(likely) == 1 else f"{len(likely):,} labels"
+    labels = [f"It doubts {count}, which may be wrong or only hard: see the top of {file}."] if likely else []
     sections: list[Table | Figure] = [_figure(each, bool(examples)) for each in findings]
     sections += [_table(likely, file)] if likely else []
-    verdict = [first, *rest[:1], *shortcuts, *rest[1:-1], *labels, *rest[1:][-1:]]  # the last is the next step
+    verdict = [first, *rest[:1], *shortcuts, *rest[1:-1], *clean, *labels, *rest[1:][-1:]]  # the next step ends it
     return replace(page, verdict=verdict, works=page.works and not findings, tables=[*sections, *page.tables])
 
 

@@ -131,7 +131,7 @@ def _comparison_tables(scores: Scores) -> list[Table]:
             f"{e.n:,}",
             *map(METRICS[e.metric].text, (e.ours, e.theirs)),
             _gain(e),
-            e.shown or "not shown",
+            e.shown or "not shown to differ",
         ]
         for site, e in found
     ]
