@@ -276,6 +276,7 @@ def test_a_folder_of_masks_is_scored_and_compared(masked_pictures, tmp_path):
     )
     assert scores["dice"] == pytest.approx(np.mean(dices)) == scores["difference"]["value"] + 1
     assert scores["difference"]["shown"] == "worse" and scores["disagreements"][0]["path"].endswith("3.png")
+    assert "tool" in scores["verdict"][0] and "model" not in scores["verdict"][0]
 
 
 def test_a_segmenters_own_masks_score_as_it_does(scan_segmenter, scans, tmp_path):

@@ -135,11 +135,12 @@ def evaluate(
     headline = Estimate(**scores["estimate"])
     sentences += [*operating_point_in_words(task, outcomes), *tables.gaps_in_words(scores.get("groups", ()))]
     sentences += [*task.calibrator.remarks(outcomes), *([_next_step(headline, ours)] if ours.model else [])]
+    lead = Verdict(score=headline, on="these samples").of("model" if ours.model else "tool")
     tools = [each for each in (subject, rival) if isinstance(each, Path)]
     scores |= {
         "left_out": ours.left_out,
         "cautions": cautions,
-        "verdict": [str(Verdict(score=headline, on="these samples")), *cautions, *sentences],
+        "verdict": [lead, *cautions, *sentences],
         "not_tested": not_tested(task, ours.entries, groups, tools=tools, skipped=ours.skipped, compared=bool(rival)),
         "digests": {"data": data_digest(ours.entries), "model": _digest(subject)}
         | ({"against": _digest(rival)} if rival else {}),

@@ -78,18 +78,21 @@ class Verdict(Stored):
         return not self.score.works and bool(self.ranking and self.ranking.works)
 
     def __str__(self) -> str:
+        return self.of("model")
+
+    def of(self, subject: str) -> str:
         score, metric = self.score, METRICS[self.score.metric]
         found = f"{score.title} on {self.on} is {score}"
         if score.works:
-            return f"The model's {found}. {score.against_guessing} {self.at_next_site}".strip()
+            return f"The {subject}'s {found}. {score.against_guessing} {self.at_next_site}".strip()
         if self.only_ranks:
             return (
-                f"At a new site this model still ranks the samples, but its scores shift: its AUC is {self.ranking}, "
-                f"while its {found} and guessing reaches {metric.text(score.guessing)}. "
+                f"At a new site this {subject} still ranks the samples, but its scores shift: "
+                f"its AUC is {self.ranking}, while its {found} and guessing reaches {metric.text(score.guessing)}. "
                 "`farfield adapt` corrects that shift from the new site's pictures."
             )
         doubt = "does not work" if metric.skill(score.value, score.guessing) < LEAST_SKILL else UNPROVEN
-        return f"This model {doubt}: its {found}, and guessing reaches {metric.text(score.guessing)}."
+        return f"This {subject} {doubt}: its {found}, and guessing reaches {metric.text(score.guessing)}."
 
     @property
     def at_next_site(self) -> str:
