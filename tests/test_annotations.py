@@ -605,3 +605,17 @@ def test_a_format_that_does_not_fit_is_refused_before_any_work(classifier, scan_
         with pytest.raises(farfield.InputError, match=message):
             farfield.predict(model, data, out=tmp_path / "out", format=kind)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("content", ["", "{}", coco([], names=())])
+def test_an_empty_coco_file_is_named(tmp_path, content):
+    for site in ("north", "south"):
+        picture(tmp_path / site / "a.png")
+    dump(tmp_path / "north/annotations.json", content)
+    message = r"north.annotations\.json lists no pictures"
+    with pytest.raises(farfield.InputError, match=message):
+        read_dataset(tmp_path, DataSettings())
+    assert re.search(message, " ".join(farfield.inspect(tmp_path)["warnings"]))
+    dump(tmp_path / "south/annotations.json", coco([{"bbox": [5, 5, 10, 10]}]))
+    dataset = read_dataset(tmp_path, DataSettings())
+    assert len(dataset.samples) == 1 and re.search(message, " ".join(dataset.notices))

@@ -332,6 +332,7 @@ def test_it_reports_a_shortcut_and_a_wrong_label_and_its_remedy_runs(result, tmp
     assert found["description"] in " ".join(
         str(marked).split()
     ) and "Possible shortcut: a mark" in marked.path.read_text("utf-8")
+    assert str(marked).index("Its AUC") < str(marked).index("\nPossible shortcut")  # or it reads as the shortcut's
     first = read_rows(tmp_path / "a/suspect-labels.csv")[0]
     assert first["path"].endswith("site0/dog/0-0.png") and (first["label"], first["suggested"]) == ("dog", "cat")
     options = only("small")

@@ -116,7 +116,7 @@ def test_columns_under_other_names_are_mapped_and_unused_ones_named(data, clean)
         farfield.inspect(manifest)
     assert described(manifest, path="file", domain="hospital") == described(clean)
     warnings = " ".join(farfield.inspect(manifest, settings={"data.path": "file", "data.group": "none"})["warnings"])
-    assert "patient_id are not used" in warnings and "'hospital' names the site" in warnings
+    assert "not used: patient_id." in warnings and "'hospital' names the site" in warnings
 
 
 def with_columns(data, **columns):

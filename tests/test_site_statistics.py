@@ -227,10 +227,21 @@ def test_the_review_threshold_of_a_few_labels_keeps_its_promise(labels, separati
         temperature = fit_temperature(probabilities, references)
         confidence, labelled = tempered(site, temperature).max(1), scored("accuracy", probabilities, references)
         review = backed_review(tempered(probabilities, temperature), labelled, confidence, 0.95)
+        if review is None:
+            assert labels == 4
+            continue
+        assert review.accuracy > 1 / 5
         kept = confidence >= review.below
         kept_promise.append(np.mean(site.argmax(1)[kept] == truth[kept]) >= review.accuracy)
         marked.append(1 - kept.mean())
     assert np.mean(kept_promise) >= 0.95 and np.mean(marked) < 0.6
+
+
+def test_labels_that_back_no_more_than_guessing_give_no_review_rule():
+    probabilities, confidence = np.tile([0.9, 0.1], (10, 1)), np.linspace(0.5, 0.9, 40)
+    seven, ten = (scored("accuracy", probabilities, (np.arange(10) >= right).astype(int)) for right in (7, 10))
+    assert backed_review(probabilities, seven, confidence, 0.95) is None  # Wilson's interval starts at 40%
+    assert backed_review(probabilities, ten, confidence, 0.95).accuracy == 0.72
 
 
 @pytest.mark.parametrize(("expected", "truth"), [(None, 0.5), ((0.8, 0.95), 0.8), ((0.4, 0.7), 0.5)])

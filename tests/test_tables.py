@@ -11,7 +11,8 @@ import farfield
 from farfield.core.errors import by_cause
 from farfield.core.settings import DataSettings
 from farfield.data.dataset import Labels
-from farfield.data.layouts import read_dataset
+from farfield.data.layouts import manifest, read_dataset
+from farfield.data.layouts.asides import warn_of_asides
 from farfield.data.preprocessing import Preprocessing
 from farfield.tasks.base import TASKS
 
@@ -263,3 +264,47 @@ def test_one_cause_is_one_message_with_a_count(folder, cli):
     assert "row 4: gone/a.png does not exist" in missing and "row 3: 'label' is empty" in empty
     assert missing.endswith("Likewise for 4 more: row 5, row 6, row 7, row 8.")
     assert cli("inspect", file).out.count("does not exist") == 1
+
+
+SAMPLES = [[f"{n}.png", "north" if n % 2 else "south", str(n + 1)] for n in range(6)]
+
+
+@pytest.mark.parametrize(
+    ("at", "row"),
+    [
+        (6, ["Total", "", "21"]),
+        (6, ["Mean:", "", "3"]),
+        (6, ["", "", "21"]),
+        (6, ["", "Measured in May", ""]),
+        (3, ["", "north Total", "6"]),
+        (0, ["", "", "years"]),
+        (0, ["(file)", "", "[years]"]),
+    ],
+)
+def test_a_row_of_totals_or_units_is_left_out_and_named(folder, at, row):
+    rows = [["path", "site", "value"], *SAMPLES[:at], row, *SAMPLES[at:]]
+    workbook(folder / "list.xlsx", sheet=rows)
+    for file in (write(folder / "list.csv", rows, ";"), folder / "list.xlsx"):
+        dataset = read_dataset(file, DataSettings())
+        assert [each.value for each in dataset.samples] == [1, 2, 3, 4, 5, 6] and not dataset.problems
+        assert f"left out row {at + 2}," in " ".join(dataset.notices)
+
+
+@pytest.mark.parametrize(("at", "row"), [(6, ["", "north", "9"]), (0, ["", "south", "9"]), (3, ["", "", "9"])])
+def test_a_sample_that_lost_its_path_is_no_total(folder, at, row):
+    file = write(folder / "list.csv", [["path", "site", "value"], *SAMPLES[:at], row, *SAMPLES[at:]])
+    (problem,) = read_dataset(file, DataSettings()).problems
+    assert f"row {at + 2}: 'path' is empty" in problem
+
+
+def test_a_list_of_pictures_to_predict_may_have_a_total_too(folder, capsys):
+    file = write(folder / "list.csv", [["path", "site", "value"], *SAMPLES, ["Total", "", "21"]])
+    listed = manifest.read_images(file)
+    warn_of_asides(listed.notices)
+    assert len(listed.samples) == 6 and not listed.problems and "row 8" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_picture_whose_id_is_a_word_for_a_total_stays(folder):
+    (folder / "1.png").rename(folder / "mean.png")
+    file = write(folder / "list.csv", [["path", "label"], ["0", "a"], ["2", "b"], ["mean", "a"]])
+    assert [each.name for each in read_dataset(file, DataSettings()).samples] == ["0", "2", "mean"]

@@ -50,7 +50,7 @@ def adapted_model(choice: Choice, parent: Model) -> Model:
 
 
 def _set_confidence(card: ModelCard, choice: Choice, scored: Scored | None) -> None:
-    """Without labels the temperature stays, and as many samples go to review as the parent would have sent."""
+    """Without labels the temperature stays. Unless labels back a rule, as many go to review as the parent sent."""
     threshold = card.source_statistics.threshold if card.source_statistics else None
     inherited = card.review or Review(below=threshold or USUAL_THRESHOLD, accuracy=0)
     if not choice.method:
@@ -67,29 +67,31 @@ def _set_confidence(card: ModelCard, choice: Choice, scored: Scored | None) -> N
     card.steps += [step for step in cutoffs if not isinstance(step, Temperature)]
     probabilities = choice.model.probabilities(temperature)
     card.source_statistics, confidence = SourceStatistics.of(probabilities), probabilities.max(1)
+    backed = None
     if scored:
         aim = inherited.accuracy if not choice.parent.card.adaptation else 0
         aim = aim or AutoSettings().review_accuracy
-        card.review = backed_review(tempered(plain, temperature), scored, confidence, aim)
+        backed = backed_review(tempered(plain, temperature), scored, confidence, aim)
+    if backed:
+        card.review = backed
     elif inherited.below <= 1:
         share = np.mean(choice.parent.probabilities().max(1) < inherited.below)
         card.review = Review(below=float(np.quantile(confidence, share)), accuracy=0)
 
 
-def backed_review(probabilities: np.ndarray, scored: Scored, at_site: np.ndarray, aim: float) -> Review:
+def backed_review(probabilities: np.ndarray, scored: Scored, at_site: np.ndarray, aim: float) -> Review | None:
     """From the labelled samples' `probabilities`, and the confidence of all answers `at_site`.
 
     A few labels cannot back a high `aim`. Then as many answers are marked as are likely wrong, and the rest
-    get the accuracy that can be backed.
+    get the accuracy that can be backed. There is no rule if guessing would reach that.
     """
     if (review := fit_review(probabilities, scored.references, scored.patients, aim)).below <= 1:
         return review
     right = probabilities.argmax(1) == scored.references
     below = float(np.quantile(at_site, 1 - (right.sum() + 1) / (len(right) + 2)))
     kept = probabilities.max(1) >= below
-    return Review(
-        below=below, accuracy=np.floor(100 * score_interval(right[kept], None, scored.patients[kept])[1]) / 100
-    )
+    accuracy = np.floor(100 * score_interval(right[kept], None, scored.patients[kept])[1]) / 100
+    return Review(below=below, accuracy=accuracy) if accuracy > 1 / probabilities.shape[1] else None
 
 
 def review_in_words(review: Review) -> str:

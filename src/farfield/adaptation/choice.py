@@ -42,11 +42,8 @@ class Choice:
         return self.scores[self.method].gain_over(self.scores["parent"]) if self.method and self.scores else None
 
     def _scores(self) -> list[str]:
-        title, whose = METRICS[self.parent.metric].title, {"parent": "before adapting"}
-        return [
-            f"On the labels, the {title} {whose.get(name, f'after {name}')} is {each.estimate}."
-            for name, each in self.scores.items()
-        ]
+        title = METRICS[self.parent.metric].title
+        return [f"On the labels, the {title} {_when(name)} is {each.estimate}." for name, each in self.scores.items()]
 
     def _gain(self) -> str:
         if not self.gain:
@@ -55,8 +52,14 @@ class Choice:
         unit = " points" if metric.perfect == 1 else ""
         found = f"the gain on the same samples is {metric.points(gain, '+')} ± {metric.points(margin)}{unit}"
         if abs(gain) <= margin:
-            return f"These labels cannot show whether it is better than before: {found}."
+            lower = " A loss of that size can be chance: label more to settle it." if gain < 0 else ""
+            return f"These labels cannot show whether it is better than before: {found}.{lower}"
         return f"It is {'better' if gain > 0 else 'worse'} than before: {found}."
+
+
+def _when(name: str) -> str:
+    """The words for a key of `Choice.scores`."""
+    return "before adapting" if name == "parent" else f"after adapting ({name})"
 
 
 def refuse_request(parent: SiteModel, method: str | None) -> None:
@@ -143,5 +146,8 @@ def _reason_to_leave(parent: SiteModel, method: str | None) -> str | None:
     if shift is not None and shift <= 1 and not parent.mix:
         return "The site looks like those that the model knows, so there is nothing to adapt to without labels."
     if not method:
-        return "Without labels nothing shows that a method would help, and some do much harm. Label a few samples."
+        return (
+            "Without labels nothing shows that a method would help, and some do much harm. Label a few samples: "
+            "`farfield check MODEL PICTURES --out DIR` lists some in DIR/to-label.csv."
+        )
     return None

@@ -111,7 +111,7 @@ class Findings:
                 f"Labelling {pin:,} of these samples at random would pin the score on all {len(self.styles):,} within "
                 "five points."
                 if pin < len(self.styles)
-                else "Label them all to measure the score, though so few say little about the site's other samples."
+                else "To measure the score, label every sample here, though so few say little about the site's others."
             )
         return found | {"labels_for_five_points": pin, "verdict": sentences}
 
@@ -185,6 +185,9 @@ class Findings:
         else:
             first = f"This site looks like {known}."
         average = f"Its average style lies {self.shift:.1f} times as far away as chance would explain."
+        if f"{self.shift:.1f}" == "1.0":
+            side = "beyond" if self.unfamiliar_site else "within"
+            average = f"Its average style lies just {side} what chance would explain."
         if strange is None:
             single = f"The model cannot judge single samples, which takes {LEAST_PATIENTS} training patients."
         else:

@@ -127,7 +127,7 @@ def auto(
             report.verdict.extend(folder.ask_for_outlines(search, final.model))
             report.write(path / folder.PAGE_FILE)
     places = Path(out, "model"), Path(out, folder.PAGE_FILE)
-    parts = [wrapped(report.verdict[0]), wrapped(" ".join(report.verdict[1:])), plain(leaderboard(summary))]
+    parts = [wrapped(report.verdict[0]), "\n".join(map(wrapped, report.verdict[1:])), plain(leaderboard(summary))]
     text = "\n\n".join([*parts, "Model: {}\nReport: {}".format(*places)])
     figures = summary.model_dump(include={"chosen", "metric", "expected", "interval", "range", "works", "minutes"})
     return AutoResult(*places, **figures, _text=text)

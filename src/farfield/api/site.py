@@ -201,7 +201,7 @@ def _adapt_page(choice: Choice, adapted: Model, parent: Model, data: Path) -> Si
     models = {"Before adapting": site} | ({"After adapting": choice.model} if choice.method else {})
     return SitePage(
         kind="adapt",
-        title=f"A model for {data.absolute().name}",
+        title=f"A model for {'the site in ' * data.is_file()}{data.absolute().name}",
         verdict=verdict,
         calm=not known or known.score.works,
         facts={

@@ -16,6 +16,7 @@ from farfield.core.names import fold
 from farfield.core.settings import DataSettings
 from farfield.data.dataset import Sample
 from farfield.data.layouts import manifest, mask_places, nnunet, wmh
+from farfield.data.layouts.asides import warn_of_asides
 from farfield.data.layouts.image_files import gather
 from farfield.data.preprocessing import Preprocessing
 from farfield.formats.dicom_headers import ALL_SERIES, header_of, series_at
@@ -132,6 +133,7 @@ def _samples_at(path: Path, preprocessing: Preprocessing, problems: list[str]) -
         if places is None:
             raise InputError(f"{path} needs the columns {', '.join(f'path_{name}' for name in modalities) or 'path'}.")
         problems += listed.problems
+        warn_of_asides(listed.notices)
         yield from (replace(each, images=tuple(each.images[place] for place in places)) for each in listed.samples)
         return
     yield from samples_of(_search(path, preprocessing) if path.is_dir() else [path], preprocessing, problems)

@@ -13,6 +13,7 @@ from farfield.core.errors import InputError, abridge
 from farfield.core.names import fold, natural_order, squeeze, usual_spellings
 from farfield.core.settings import DataSettings
 from farfield.data.layouts import labels
+from farfield.data.layouts.asides import warn_of_asides, without_asides
 from farfield.data.layouts.cells import Table, read_cells
 from farfield.data.layouts.columns import image_columns
 from farfield.data.layouts.values import value_reader
@@ -39,6 +40,8 @@ class AnswerTable:
         )
         if not paths:
             raise self.lacks("'path'", "name each sample's file in it")
+        self.table = without_asides(self.table, paths)
+        warn_of_asides(self.table.notices)
         self.names = self.cells(paths[0])
 
     def lacks(self, column: str, remedy: str) -> InputError:

@@ -17,6 +17,7 @@ from farfield.report.model_page import NESTED, ModelPage
 FAR_LONGER = 4  # times the steps
 MAGNIFIED = 2  # times the size of another site's objects
 WIDE = 0.4  # of the way from guessing to a perfect score
+FOLDS = "No site could be left out, so the patients were split into parts, called folds. Each fold"
 STEPS_IN_WORDS = {
     "mirror": "also looks at each picture's mirror image",
     "closer-look": "looks a second time at a crop around what it found",
@@ -36,7 +37,7 @@ def auto_page(summary: AutoSummary, final: FinalModel, title: str, folder: Path)
         card=card,
         metric=summary.metric,
         outcomes=final.left_out,
-        scored_on=f"Each {'site' if by_sites else 'fold'} was scored by a model that was made in the same way, but "
+        scored_on=f"{'Each site' if by_sites else FOLDS} was scored by a model that was made in the same way, but "
         "without its samples.",
         examples=final.examples,
         facts=final.model.facts(),
@@ -166,7 +167,8 @@ def leaderboard(summary: AutoSummary) -> Table:
         notes.append("For a smaller, faster model, add --set auto.milliseconds=N, or name some with auto.candidates.")
     notes += [f"{each.name} was {each.remark}." for each in summary.tried if each.remark]
     for why in dict.fromkeys(summary.skipped.values()):
-        notes.append(f"Not tried ({why}): {', '.join(name for name, own in summary.skipped.items() if own == why)}.")
+        names = [name for name, own in summary.skipped.items() if own == why]
+        notes.append(f"Not tried ({why}): the candidate{'s' * (len(names) > 1)} {', '.join(names)}.")
     downloads = f", and downloads took {summary.download_minutes:.1f} more" if summary.download_minutes >= 0.1 else ""
     notes.append(f"It took {summary.minutes:.1f} minutes{downloads}.")
     return Table("tried", "What was tried", ["Candidate", "Mean", *sites, "ms a sample", "MB"], rows, notes, 1)

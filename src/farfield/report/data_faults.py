@@ -45,7 +45,7 @@ def with_data_faults(
     labels = [f"It doubts {count}, which may be wrong or only hard: see the top of {file}."] if likely else []
     sections: list[Table | Figure] = [_figure(each, bool(examples)) for each in findings]
     sections += [_table(likely, file)] if likely else []
-    verdict = [first, *rest[:1], *shortcuts, *rest[1:-1], *clean, *labels, *rest[1:][-1:]]  # the next step ends it
+    verdict = [first, *rest[:-1], *shortcuts, *clean, *labels, *rest[-1:]]  # the next step ends it
     return replace(page, verdict=verdict, works=page.works and not findings, tables=[*sections, *page.tables])
 
 

@@ -81,7 +81,12 @@ def _read_path(path: Path, settings: DataSettings, labelled: bool, masks: Path |
     if masks:
         return _read_two_folders(path, masks, settings)
     listing = _list(path.parent if path.name == nnunet.CARD else path, settings, labelled)
-    return _choose(path, listing).read(listing)
+    layout, empty = _choose(path, listing), annotations.empty_exports(listing)
+    if labelled and layout is CLASS_FOLDERS and not (settings.layout or settings.as_classes):
+        raise_problems(empty)  # or the sites' folders would be taken for classes
+    dataset = layout.read(listing)
+    dataset.notices += empty
+    return dataset
 
 
 def _list(path: Path, settings: DataSettings, labelled: bool) -> Listing:

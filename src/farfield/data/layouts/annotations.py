@@ -15,6 +15,7 @@ from farfield.data.layouts.mask_places import Place
 from farfield.data.layouts.words import names_images, names_masks, splits_in, words
 from farfield.formats.annotations import annotations_in
 from farfield.formats.annotations.base import Annotations, Endings
+from farfield.formats.annotations.coco import is_empty_export
 from farfield.formats.files import is_scan, stem
 
 TOOL_FOLDERS = {"json", "jsons", "geojson", "labelme", "qupath", "coco"}
@@ -60,6 +61,15 @@ def read(listing: Listing) -> Dataset:
     if blank:
         dataset.notices.append(f"{len(blank)} pictures have no labels file, which means background: {min(blank)}.")
     return dataset
+
+
+def empty_exports(listing: Listing) -> list[str]:
+    """A message for each file that was meant to hold annotations, and holds none."""
+    return [
+        f"{file} lists no pictures, so it labels nothing: export it again, or remove it."
+        for file in listing.others
+        if not annotations_in(file) and is_empty_export(file)
+    ]
 
 
 def _files(listing: Listing) -> list[Path]:

@@ -101,5 +101,5 @@ def assign_columns(file: Path, header: list[str], settings: DataSettings, defaul
     reader = next((name for name in names if READER.fullmatch(squeeze(name)) and name not in used), "")
     if unused := [name for name in names if name not in (*used, reader, *NOTED, ASKED)]:
         hint = "" if "group" in roles else " If one names the patient, --set data.group=COLUMN."
-        notices.append(f"{file}: the columns {abridge(unused, 12)} {NOT_USED}.{hint}")
+        notices.append(f"{file} has columns that {NOT_USED}: {abridge(unused, 12)}.{hint}")
     return Columns(images, roles, notices, flags, reader, unused)

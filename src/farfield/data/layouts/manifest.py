@@ -10,6 +10,7 @@ from farfield.core.settings import DataSettings
 from farfield.data.dataset import ONLY_DOMAIN, Dataset, Sample, splits_named
 from farfield.data.layouts import class_folders, labels
 from farfield.data.layouts.answers import one_hot_columns, read_answers
+from farfield.data.layouts.asides import without_asides
 from farfield.data.layouts.cells import Row, Table, read_cells
 from farfield.data.layouts.columns import Columns, assign_columns, column_for, image_columns
 from farfield.data.layouts.layout import Listing
@@ -63,6 +64,7 @@ def read_table(source: Path | Rows, settings: DataSettings, *, labelled: bool = 
     table = read_cells(source, settings)
     file, header = table.file, table.header
     columns = assign_columns(file, header, settings, "path")
+    table = without_asides(table, columns.images)
     if not columns.has_answers and (one_hot := one_hot_columns(table.records, columns.unused)):
         columns = assign_columns(file, header, settings.model_copy(update={"labels": one_hot}), "path")
     if labelled and not columns.has_answers:
@@ -140,6 +142,7 @@ def read_images(file: Path) -> Dataset:
     wanted = image_columns(header, settings, "path")
     if not wanted:
         raise InputError(f"{file} has no column 'path' (its columns are {abridge(header, 12)}): rename the images'.")
+    table = without_asides(table, wanted)
     with contextlib.suppress(InputError):  # predicting needs no patients
         wanted += filter(None, [column_for("group", file, header, settings)])
     return _dataset(table, assign_columns(file, wanted, settings, "path"), settings)
@@ -162,7 +165,7 @@ def _sample(row: Row, columns: Columns, finders: dict[str, Finder], folder: Path
             )
         return path
 
-    roles = columns.roles
+    roles, name = columns.roles, required(columns.images[0])
     label, mask, group, split = (row.get(roles[role], "") if role in roles else "" for role in ROLES)
     domain = required(roles["domain"]) if "domain" in roles else ONLY_DOMAIN
     mask, group, split = ("" if labels.is_missing(cell) else cell for cell in (mask, group, split))
@@ -170,7 +173,7 @@ def _sample(row: Row, columns: Columns, finders: dict[str, Finder], folder: Path
     if split and not splits_named(split):
         raise InputError(f"the split is '{split}'; write train, val or test, or leave it empty.")
     return Sample(
-        name=required(columns.images[0]).replace("\\", "/"),
+        name=name.replace("\\", "/"),
         images=tuple(map(existing, columns.images)),
         domain=domain,
         label=required(roles["label"]) if label else None,

@@ -1,6 +1,7 @@
 """COCO: one file for many pictures, with polygons, runs of pixels or boxes. pycocotools draws the first two."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -94,6 +95,19 @@ class Coco(Annotations):
         if images:
             content = base.as_json({"info": {}, "images": images, "annotations": annotations, "categories": categories})
             yield from ((AS_WRITTEN, content), (FILE, content))
+
+
+def is_empty_export(path: Path) -> bool:
+    """A COCO file that lists no picture, or a blank file with the name of one."""
+    if path.suffix.lower() not in Coco.suffixes or not path.is_file():
+        return False
+    try:
+        text = base.text_of(path)
+    except InputError:  # a stray file stops nothing
+        return False
+    if text.strip() in ("", "{}", "[]"):
+        return bool(re.search("annotation|instances|coco", fold(path.name)))
+    return all(re.search(rf'"{key}"\s*:\s*\[\s*\]', text) for key in ("images", "annotations"))
 
 
 def _annotation(item: Item, as_box: bool) -> dict[str, Any]:
