@@ -274,6 +274,9 @@ SAMPLES = [[f"{n}.png", "north" if n % 2 else "south", str(n + 1)] for n in rang
     [
         (6, ["Total", "", "21"]),
         (6, ["Mean:", "", "3"]),
+        (6, ["Total (n = 6)", "", "21"]),
+        (6, ["Total: 6 pictures"] * 3),
+        (6, ["Source: the clinic's archive, 2019/20.", "", ""]),
         (6, ["", "", "21"]),
         (6, ["", "Measured in May", ""]),
         (3, ["", "north Total", "6"]),
@@ -295,6 +298,12 @@ def test_a_sample_that_lost_its_path_is_no_total(folder, at, row):
     file = write(folder / "list.csv", [["path", "site", "value"], *SAMPLES[:at], row, *SAMPLES[at:]])
     (problem,) = read_dataset(file, DataSettings()).problems
     assert f"row {at + 2}: 'path' is empty" in problem
+
+
+def test_a_folder_in_the_last_row_is_no_note(folder):
+    (folder / "head scan").mkdir()
+    listed = manifest.read_images(write(folder / "list.csv", [["path"], ["0.png"], ["head scan"]]))
+    assert not listed.notices and "head scan" in listed.problems[0]  # it holds no scan
 
 
 def test_a_list_of_pictures_to_predict_may_have_a_total_too(folder, capsys):
