@@ -47,9 +47,13 @@ class AutoResult:
     works: bool | None
     minutes: float
     _text: str
+    _html: str
 
     def __str__(self) -> str:
         return self._text
+
+    def _repr_html_(self) -> str:
+        return self._html
 
     def __repr__(self) -> str:
         return f"AutoResult({str(self.model)!r}, chosen={self.chosen!r}, expected={self.expected})"
@@ -86,6 +90,7 @@ def auto(
     from farfield.automl.shortcuts.search import search_pool
     from farfield.automl.summary import AutoSummary
     from farfield.automl.suspects import SUSPECTS_FILE, suspect_labels, write_suspects
+    from farfield.display.notebook import as_html
     from farfield.report.auto_page import auto_page, leaderboard
     from farfield.report.data_faults import with_data_faults
     from farfield.study.cluster import open_runner
@@ -130,4 +135,4 @@ def auto(
     parts = [wrapped(report.verdict[0]), "\n".join(map(wrapped, report.verdict[1:])), plain(leaderboard(summary))]
     text = "\n\n".join([*parts, "Model: {}\nReport: {}".format(*places)])
     figures = summary.model_dump(include={"chosen", "metric", "expected", "interval", "range", "works", "minutes"})
-    return AutoResult(*places, **figures, _text=text)
+    return AutoResult(*places, **figures, _text=text, _html=as_html(report.verdict, [leaderboard(summary)]))

@@ -15,6 +15,7 @@ from farfield.core.settings import PageSettings
 from farfield.data.dataset import sites_in_words
 from farfield.data.layouts.columns import NOT_USED
 from farfield.data.layouts.rows import Source
+from farfield.display.notebook import Result
 from farfield.evidence.columns import find_columns, groups_by
 from farfield.evidence.comparison import Comparison, Disagreement
 from farfield.evidence.examples import explained_examples
@@ -23,7 +24,7 @@ from farfield.evidence.limits import data_digest, not_tested
 from farfield.evidence.operating_point import operating_point, operating_point_in_words
 from farfield.evidence.patients import by_patient, patient_names
 from farfield.metrics.detection import SHARES
-from farfield.metrics.metric import Estimate
+from farfield.metrics.metric import METRICS, Estimate
 from farfield.models.backbones import Builder
 from farfield.pipeline.card import Verdict
 from farfield.pipeline.model import Model
@@ -149,7 +150,7 @@ def evaluate(
     if out:
         _write_tables(Path(out), scores, ours, disagreements)
         _page(scores, ours, request, page.mistakes).write(Path(out, PAGE_FILE))
-    return scores
+    return Result(scores, tables.printed_tables(scores))
 
 
 def _figures(task: Task, outcomes: Sequence[Outcome], metric: str) -> dict[str, Any]:
@@ -197,6 +198,8 @@ def _next_step(headline: Estimate, scored: Scored) -> str:
         return "Check the labels with `farfield inspect`. If they are right, give them to `farfield adapt`."
     if scored.model and domains <= set(scored.model.card.source_domains):
         return "To learn how it does elsewhere, run `farfield evaluate` on labelled samples of another site."
+    if headline.value == METRICS[headline.metric].perfect:
+        return "To use it, run `farfield predict` or `farfield serve`."
     these = "these labels" if len(domains) == 1 else "the labels of one site"
     return f"If that is not good enough for your use, give {these} to `farfield adapt`."
 

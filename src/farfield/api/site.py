@@ -23,6 +23,7 @@ from farfield.data.dataset import Sample, sites_in_words
 from farfield.data.decoder import decode
 from farfield.data.inputs import as_list, find_samples
 from farfield.data.layouts import read_dataset
+from farfield.display.notebook import Result
 from farfield.display.pictures import thumbnail
 from farfield.models.backbones import Builder
 from farfield.pipeline.card import CARD, WEIGHTS, ModelCard, write_model
@@ -46,7 +47,7 @@ def check(
     device: str = "auto",
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """How a new site's files look to a model. With `out`, also write report.html and to-label.csv there.
+    """Say how a new site's files look to a model. With `out`, also write report.html and to-label.csv there.
 
     The result has `unfamiliar_site`, for a classifier `expected_accuracy` and its `expected_range`, and the `verdict`
     in sentences. A figure is None where the data cannot back it.
@@ -70,7 +71,7 @@ def check(
     findings = Findings(card, np.stack(styles), np.stack(features), patients, probabilities)
     found, distances = findings.summary(), findings.distances
     if out is None:
-        return found
+        return Result(found)
 
     count, page, manifest = min(len(read), task.labels_to_ask()), Path(out, PAGE), Path(out, to_label.MANIFEST)
     found["verdict"].append(f"To adapt the model, label the first {count} rows of {manifest.name}.")
@@ -91,7 +92,7 @@ def check(
         pictures=pictures,
         has_threshold=found["unfamiliar_samples"] is not None,
     ).write(page)
-    return found | {"report": str(page), "to_label": str(manifest)}
+    return Result(found | {"report": str(page), "to_label": str(manifest)})
 
 
 def adapt(
@@ -111,8 +112,9 @@ def adapt(
 ) -> dict[str, Any]:
     """Write `out`/model for the site in `data`, which may have no labels, some or all, and `out`/report.html.
 
-    The result has the `model` folder, the `method` (None if the parent was kept), the `verdict` in sentences and,
-    given labels, the `scores` of the parent and of each method that was tried, with their intervals in `estimates`.
+    The result has the `model` folder, the `method` (None if the model was left as it was) and the `verdict` in
+    sentences. Given labels, it has the `scores` before adapting ("parent") and after each method that was tried, with
+    their intervals in `estimates`.
     `mix` says roughly how common each class is at the site, as in {"tumour": 0.2}.
     To keep to the `minutes`, it looks at fewer samples and trains for fewer steps.
     `settings` takes the `data.*` settings.
@@ -179,7 +181,7 @@ def adapt(
         remove_partial_files(out / "model")
         write_model(out / "model", adapted.card, adapted.module)
         page.write(out / PAGE)
-    return {
+    done = {
         "model": str(out / "model"),
         "report": str(out / PAGE),
         "method": choice.method,
@@ -188,6 +190,7 @@ def adapt(
         "scores": {name: float(np.nan_to_num(each.value)) for name, each in page.scores.items()},
         "estimates": {name: each.model_dump() for name, each in page.scores.items()},
     }
+    return Result(done)
 
 
 def _adapt_page(choice: Choice, adapted: Model, parent: Model, data: Path) -> SitePage:

@@ -16,35 +16,10 @@ def _table(title: str, header: list[str], rows: list[list[Any]], text_columns: i
 
 
 def evaluation(scores: dict[str, Any]) -> str:
-    """A table of the sites, and for a segmenter one of the classes, whose scores are named `<score>/<class>`."""
-    from farfield.metrics.detection import SHARES
-    from farfield.metrics.metric import Estimate
-    from farfield.report import evidence_tables as evidence
+    from farfield.report.evidence_tables import printed_tables
 
-    names = [name for name, value in scores.items() if isinstance(value, float | None) and name not in SHARES]
-    metrics = [name for name in names if "/" not in name]
-    by_class = [name.split("/", 1) for name in names if "/" in name]
-
-    def cell(figures: dict[str, Any], metric: str) -> str:
-        undefined = f" ({figures['undefined'][metric]} undefined)" if metric in figures["undefined"] else ""
-        return ("–" if figures[metric] is None else f"{figures[metric]:.3f}") + undefined
-
-    parts = [*scores["domains"].items(), *([("all samples pooled", scores)] if len(scores["domains"]) > 1 else [])]
-    main = scores["estimate"]["metric"]
-    metrics.remove(main)
-    rows = [[name, Estimate(**each["estimate"]), *(cell(each, metric) for metric in metrics)] for name, each in parts]
     verdict = " ".join(each for each in scores["verdict"] if each not in scores["cautions"])  # those were warnings
-    tables = [wrapped(verdict), _table("Scores", ["Site", main, *metrics], rows, 2)]
-    if by_class:
-        metrics, classes = (list(dict.fromkeys(column)) for column in zip(*by_class, strict=True))
-        rows = [
-            [name, domain, *(cell(each, f"{metric}/{name}") for metric in metrics)]
-            for name in classes
-            for domain, each in parts
-        ]
-        tables.append(_table("Each class", ["Class", "Site", *metrics], rows, 2))
-    tables += map(plain, [*evidence.main_tables(scores), *evidence.group_table(scores)])
-    return "\n\n".join(tables)
+    return "\n\n".join([wrapped(verdict), *map(plain, printed_tables(scores))])
 
 
 def trained(model: Path) -> str:

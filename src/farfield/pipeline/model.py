@@ -20,7 +20,9 @@ from farfield.data.cache import CachedSample, or_problem, reading_threads
 from farfield.data.dataset import Sample, sites_in_words
 from farfield.data.decoder import Decoded, decode
 from farfield.data.inputs import Inputs, as_list, find_samples
+from farfield.display.notebook import PredictionList, as_html
 from farfield.display.previews import previews
+from farfield.display.tables import Table
 from farfield.geometry.base import Distance, Image
 from farfield.models.predictor import Predictor
 from farfield.models.weights import licence
@@ -55,6 +57,10 @@ class Model:
     def __str__(self) -> str:
         return str(self.files[0].parent) if self.files else "the model"
 
+    def _repr_html_(self) -> str:
+        facts = Table("facts", str(self), ["", ""], [[*each] for each in self.facts().items()], text_columns=2)
+        return as_html([str(self.card.verdict)] if self.card.verdict else [], [facts])
+
     def at_threshold(self, threshold: float | None, *, positive: str | None = None) -> "Model":
         """Return the same model, which answers `positive`, or each of several labels, from this probability on.
 
@@ -71,21 +77,21 @@ class Model:
         return model
 
     def predict(self, paths: Inputs) -> list[Any]:
-        """A `Prediction` or a `MaskPrediction` for each picture or scan.
+        """Predict each picture or scan, and return a list such as of `Prediction` or `MaskPrediction`.
 
         It takes one input or several: files, folders (searched at any depth), manifests, Pillow images, open binary
         files, (H, W), (H, W, C) or (N, H, W, C) arrays, and (C, H, W) or (N, C, H, W) tensors.
         Bad ones raise one `InputError` that names them all.
         """
         samples, problems = find_samples(paths, self.card.preprocessing)
-        predictions = [prediction for _, prediction in self._predictions(self.answers(samples, problems))]
+        predictions = PredictionList(each for _, each in self._predictions(self.answers(samples, problems)))
         raise_problems(problems)
         return predictions
 
     def embed(self, paths: Inputs) -> np.ndarray:
-        """(N, width): what the classifier receives for each input, in the order of `predict`.
+        """Return the (N, width) features that the last layer receives for each input, in the order of `predict`.
 
-        For a segmenter, the mean of its last feature map.
+        For a segmenter, they are the mean of its last feature map.
         """
         samples, problems = find_samples(paths, self.card.preprocessing)
         features = [answer.features for _, _, answer in self.answers(samples, problems)]
@@ -144,7 +150,7 @@ class Model:
             warn("Whether these inputs are unfamiliar is not known: the model learned from too few patients to tell.")
         if unfamiliar:
             warn(
-                f"{len(unfamiliar)} of {count} inputs are unfamiliar: their style lies far from the sources', "
+                f"{len(unfamiliar)} of {count} inputs are unfamiliar: they look unlike the training sites' pictures, "
                 f"so check their results: {abridge(unfamiliar)}."
             )
 
@@ -234,7 +240,7 @@ class Model:
         return model
 
     def facts(self) -> dict[str, str]:
-        """For its page."""
+        """Describe the model for its page: its backbone, training sites, classes, speed and size."""
         card, architectures = self.card, [each.architecture for each in self.card.members]
         for _ in range(2):  # the first warms up
             start = time.perf_counter()

@@ -24,6 +24,39 @@ def _parts(scores: Scores) -> list[tuple[str, Scores]]:
     return [*sites, (POOLED, scores)] if len(sites) > 1 else sites
 
 
+def printed_tables(scores: Scores) -> list[Table]:
+    """Return the tables that a terminal or a notebook shows."""
+    return [*_score_tables(scores), *main_tables(scores), *group_table(scores)]
+
+
+def _score_tables(scores: Scores) -> list[Table]:
+    """Return a table of the sites, and for a segmenter one of the classes, whose scores are named `<score>/<class>`."""
+    names = [name for name, value in scores.items() if isinstance(value, float | None) and name not in SHARES]
+    metrics = [name for name in names if "/" not in name]
+    by_class = [name.split("/", 1) for name in names if "/" in name]
+
+    def cell(figures: Scores, metric: str) -> str:
+        undefined = f" ({figures['undefined'][metric]} undefined)" if metric in figures["undefined"] else ""
+        return ("–" if figures[metric] is None else f"{figures[metric]:.3f}") + undefined
+
+    parts = [*scores["domains"].items(), *([(POOLED, scores)] if len(scores["domains"]) > 1 else [])]
+    main = scores["estimate"]["metric"]
+    metrics.remove(main)
+    rows = [
+        [name, str(Estimate(**each["estimate"])), *(cell(each, metric) for metric in metrics)] for name, each in parts
+    ]
+    tables = [Table("scores", "Scores", ["Site", main, *metrics], rows, text_columns=2)]
+    if by_class:
+        metrics, classes = (list(dict.fromkeys(column)) for column in zip(*by_class, strict=True))
+        rows = [
+            [name, domain, *(cell(each, f"{metric}/{name}") for metric in metrics)]
+            for name in classes
+            for domain, each in parts
+        ]
+        tables.append(Table("classes", "Each class", ["Class", "Site", *metrics], rows, text_columns=2))
+    return tables
+
+
 def main_tables(scores: Scores) -> list[Table]:
     return [*_operating_table(scores), *_patient_table(scores), *_comparison_tables(scores)]
 
@@ -42,9 +75,9 @@ def _operating_table(scores: Scores) -> list[Table]:
     at = "by its own decisions" if only["threshold"] is None else f"at a threshold of {only['threshold']:.3g}"
     title = "How often is each label's answer right?" if several else f"How well is {name} found {at}?"
     note = (
-        "Sensitivity is the share of true cases that are found, and specificity the share of the others that are "
-        "passed over. PPV is the share of positive answers that are right, and NPV that of negative answers. "
-        "These two predictive values hold only where cases are as common as here."
+        "Sensitivity is the share of the true cases that are found. Specificity is the share of the other samples "
+        "that are rightly called negative. PPV is the share of the positive answers that are right, and NPV is the "
+        "share of the negative answers that are right. PPV and NPV hold only where cases are as common as here."
     )
     promise = "The aim is held or broken where the whole interval says so, and otherwise reached or missed."
     return [Table("operating", title, header, cells, [note, *([promise] if only["promised"] else [])])]

@@ -6,6 +6,7 @@ from typing import Any
 
 from farfield.core.errors import InputError, unknown
 from farfield.display.html import write_page
+from farfield.display.notebook import as_html
 from farfield.display.tables import Table, latex, markdown, plain, wrapped
 from farfield.report.advice import Advice, advise
 from farfield.report.results import Results
@@ -47,6 +48,10 @@ class Report:
         recommendation = wrapped(f"{advice.headline}. {advice.reasons}")
         command = [f"{advice.command_title}\n  {advice.command}"] if advice.command else []
         return "\n\n".join([*tables, recommendation, *command, f"Report: {self.path}"])
+
+    def _repr_html_(self) -> str:
+        sentences = [f"{self._advice.headline}. {self._advice.reasons}", f"Report: {self.path}"]
+        return as_html(sentences, [table for table in self._tables if table.headline])
 
     def __repr__(self) -> str:
         return f"Report({str(self.path)!r})"

@@ -11,6 +11,7 @@ import numpy as np
 from farfield.core.errors import InputError
 from farfield.data.dataset import Sample
 from farfield.data.preprocessing import Preprocessing
+from farfield.display.notebook import mask_picture
 from farfield.formats import pictures
 from farfield.formats.annotations.base import Annotations, Predicted
 from farfield.formats.files import is_image, is_scan, mask_suffix, output_places, stem
@@ -55,6 +56,9 @@ class MaskPrediction:
         """Write a PNG for a picture, and NIfTI, NRRD or MetaImage on a scan's own grid. It replaces what is there."""
         with replacing(Path(path)) as partial:
             self._write(partial)
+
+    def _repr_png_(self) -> bytes:
+        return mask_picture(self.mask)
 
     def _as_file(self, suffix: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder:  # the writers of scans need a path
