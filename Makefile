@@ -6,7 +6,7 @@ TORCH := torch==2.14.1 torchvision==0.29.1
 .PHONY: demo setup test lint browser gpu
 
 demo: .venv/.core
-	$(BIN)/farfield demo
+	$(BIN)/farfield demo --tour
 
 setup: .venv/.all
 

@@ -7,7 +7,8 @@ import pytest
 from made_up import TINY_FLAGS, read_json, read_rows, write_pictures
 
 import farfield
-from farfield.data.drawings import write_drawings
+from farfield.automl import portfolio
+from farfield.data.drawings import write_drawings, write_tour
 from farfield.study import resolution as configuration
 
 BAD_INPUT = {
@@ -121,6 +122,16 @@ def test_the_demo_trains_four_methods_on_four_domains(tmp_path, cli, monkeypatch
     result = cli("demo", "--out", tmp_path)
     rows = read_rows(tmp_path / "results.csv")
     assert result.status == 0 and len({(row["method"], row["target"]) for row in rows}) == 16 and "cfnn" in result.out
+
+
+def test_the_tour_runs_the_commands_that_it_prints(tmp_path, cli, monkeypatch):
+    write_tour(tmp_path / "tour/data", per_class=2)
+    brief = [each.model_copy(update={"steps": (2, 2)}) for each in portfolio.all_candidates()]
+    monkeypatch.setattr(portfolio, "all_candidates", lambda: brief)
+    result = cli("demo", "--tour", "--out", tmp_path)
+    commands = [line.split()[2] for line in result.out.splitlines() if line.startswith("$ farfield")]
+    assert result.status == 0 and commands == ["auto", "check", "adapt", "evaluate"]
+    assert (tmp_path / "tour/adapted/model/model.json").exists() and "Is it better than" in result.out
 
 
 def test_methods_and_recipes_are_listed(cli):

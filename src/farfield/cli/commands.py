@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.main import get_command
 
 import farfield
 from farfield.cli import options as flag
@@ -44,9 +45,20 @@ def auto(
 
 
 @app.command()
-def demo(out: flag.Out = Path("runs/demo"), device: flag.Device = "auto", overwrite: flag.Overwrite = False) -> None:
-    """Compare four methods on built-in drawings."""
-    print(farfield.demo(out=out, device=device, overwrite=overwrite))
+def demo(
+    tour: Annotated[bool, Option("--tour", help="Show auto, check and adapt at a new site instead.")] = False,
+    out: flag.Out = Path("runs/demo"),
+    device: flag.Device = "auto",
+    overwrite: flag.Overwrite = False,
+) -> None:
+    """Compare four methods on built-in drawings, or take a tour of the main commands."""
+    if not tour:
+        print(farfield.demo(out=out, device=device, overwrite=overwrite))
+        return
+    from farfield.cli.tour import take_tour
+
+    flags = ["--device", device] * (device != "auto") + ["--overwrite"] * overwrite
+    take_tour(out / "tour", flags, lambda words: get_command(app).main(words, "farfield", standalone_mode=False))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The demo's data: five shapes, drawn in four styles."""
+"""The demo's data: five shapes, drawn in several styles that play the sites."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from farfield.storage.files import replacing
 
 SIDE, CANVAS = 32, 96
 DOMAINS = ("faded", "grainy", "poster", "striped")
+TRAINING_SITES, NEW_SITE, NEW_SITE_LABELLED = "my-data", "new-site", "new-site-labelled"  # the tour's folders
 # Each shape is a polygon around the centre: the radii of its corners, in turn.
 SHAPES = {
     "circle": [0.85] * 24,
@@ -23,10 +24,25 @@ SHAPES = {
 def write_drawings(folder: Path, *, per_class: int = 50) -> None:
     with replacing(folder) as partial:
         for domain in DOMAINS:
-            for shape in SHAPES:
-                (partial / domain / shape).mkdir(parents=True)
-                for number in range(per_class):
-                    draw(domain, shape, stream(domain, shape, number)).save(partial / domain / shape / f"{number}.png")
+            _write_classes(partial / domain, domain, range(per_class))
+
+
+def write_tour(folder: Path, *, per_class: int = 30) -> None:
+    """Draw three labelled sites, and a new one twice: without labels to adapt to, and with labels to score on."""
+    with replacing(folder) as partial:
+        for domain in ("grainy", "poster", "striped"):
+            _write_classes(partial / TRAINING_SITES / domain, domain, range(per_class))
+        (partial / NEW_SITE).mkdir()
+        for number, shape in enumerate([*SHAPES] * per_class):
+            draw("dark", shape, stream("unlabelled", number)).save(partial / NEW_SITE / f"{number}.png")
+        _write_classes(partial / NEW_SITE_LABELLED, "dark", range(per_class))
+
+
+def _write_classes(folder: Path, domain: str, numbers: range) -> None:
+    for shape in SHAPES:
+        (folder / shape).mkdir(parents=True)
+        for number in numbers:
+            draw(domain, shape, stream(domain, shape, number)).save(folder / shape / f"{number}.png")
 
 
 def draw(domain: str, shape: str, random: np.random.Generator) -> Image.Image:
@@ -42,6 +58,8 @@ def draw(domain: str, shape: str, random: np.random.Generator) -> Image.Image:
     pixels = inside * ink + (1 - inside) * paper
     if domain == "faded":
         pixels = 0.35 + 0.6 * pixels
+    elif domain == "dark":
+        pixels = pixels * [0.3, 0.35, 0.5] + random.normal(0, 0.015, pixels.shape)
     elif domain == "grainy":
         pixels = 0.7 * pixels + random.normal(0, 0.07, pixels.shape)
     elif domain == "striped":
