@@ -108,8 +108,8 @@ class Findings:
         if METRICS[self.card.metric or self.card.make_task().metrics[0]].perfect == 1:  # other scores have a unit
             pin = labels_to_pin(found.get("expected_range"), len(self.styles))
             sentences.append(
-                f"Labelling {pin:,} of these samples at random would pin the score on all {len(self.styles):,} within "
-                "five points."
+                f"Labelling {pin:,} of these samples at random would tell the score on all {len(self.styles):,} to "
+                "within five points."
                 if pin < len(self.styles)
                 else "To measure the score, label every sample here, though so few say little about the site's others."
             )
@@ -173,7 +173,7 @@ class Findings:
         if self.card.familiarity is None:
             return ["This model cannot tell whether the site is unfamiliar, as it was trained without validation data."]
         adapted = self.card.adaptation and self.card.adaptation.method
-        known = "the site that the model was adapted to" if adapted else "the model's sources"
+        known = "the site that the model was adapted to" if adapted else "the model's training sites"
         total, strange = len(self.styles), self.unfamiliar_samples
         if self.unfamiliar_site:
             first = f"This site differs from {known}."
@@ -184,10 +184,10 @@ class Findings:
             first = f"Part of this site differs from {known}, though its average does not."
         else:
             first = f"This site looks like {known}."
-        average = f"Its average style lies {self.shift:.1f} times as far away as chance would explain."
+        average = f"Its average colour and texture differ {self.shift:.1f} times as much as chance would explain."
         if f"{self.shift:.1f}" == "1.0":
             side = "beyond" if self.unfamiliar_site else "within"
-            average = f"Its average style lies just {side} what chance would explain."
+            average = f"The difference in its average colour and texture is just {side} what chance would explain."
         if strange is None:
             single = f"The model cannot judge single samples, which takes {LEAST_PATIENTS} training patients."
         else:

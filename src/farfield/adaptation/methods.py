@@ -38,7 +38,7 @@ SOURCES = Need(lambda model: model.sources, "it goes on training on the sources,
 
 METHODS = {
     "batch-norm": Method(
-        "its batch norm layers were blended with the site's statistics", batch_norm.blend_batch_norm, (BATCH_NORM,)
+        "its normalization layers were adjusted to the site's pictures", batch_norm.blend_batch_norm, (BATCH_NORM,)
     ),
     "centre": Method("the shift that the site gives its scores was taken away", centre_logits, ()),
     "prototypes": Method("it learned what each class looks like at the site, from its own answers", use_prototypes, ()),

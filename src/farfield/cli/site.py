@@ -1,6 +1,7 @@
 """The commands for a new site."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +25,14 @@ def check(
     """See how a new site looks to a model, without labels."""
     found = farfield.check(model, paths, out=out, skip_bad=skip_bad, device=device, overwrite=overwrite)
     print(json.dumps(found, indent=1) if as_json else _text(found))
+    if as_json:
+        return
+    data = str(paths[0]) if len(paths) == 1 else "PICTURES"
+    if found["unfamiliar_site"] is False and found["model_works"] is not False:
+        print(f"To use the model as it is, run `farfield predict {shlex.join([str(model), data])} --out OUT`.")
+    else:
+        words = shlex.join([str(model), found.get("to_label", data)])
+        print(f"To make a model for this site, run `farfield adapt {words} --out OUT`.")
 
 
 def adapt(
@@ -48,6 +57,7 @@ def adapt(
     options |= {"minutes": minutes, "mix": mix}
     done = farfield.adapt(model, data, out=out, skip_bad=skip_bad, device=device, overwrite=overwrite, **options)
     print(_text(done))
+    print(f"To use it, run `farfield predict {shlex.quote(done['model'])} PICTURES --out OUT`.")
 
 
 def serve(

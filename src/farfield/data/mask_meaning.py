@@ -216,12 +216,17 @@ def _ignored(
     if dataset.class_names:
         return [mark, *ignored]
     if sum(each.rim or (each.thin and among_numbers) for each in surveys) >= len(surveys) / 2:
-        reasons.append(f"{value_name(mark)} is only a thin rim; --set data.ignore=none makes it a class.")
+        reasons.append(
+            f"Mask value {value_name(mark)} only forms thin outlines, so its pixels are ignored. "
+            "If it is a class, add --set data.ignore=none."
+        )
         return [mark, *ignored]
     if mark == 65535 and max(others) < 255:
         return [mark, *ignored]
     name = value_name(mark)
-    reasons.append(f"{name} is a class, as it is no thin rim; if it marks unlabelled pixels, --set data.ignore={name}.")
+    reasons.append(
+        f"Mask value {name} is treated as a class. If it marks unlabelled pixels, add --set data.ignore={name}."
+    )
     return ignored
 
 
@@ -251,7 +256,7 @@ def _are_instances(
         )
         return True
     if len(files) > MANY_CLASSES or (len(sizes) > 2 and all(each[-1] == len(each) for each in objects)):
-        reasons.append("Each value is a class; if they number each object (instances), --set data.instances=true.")
+        reasons.append("Each value is a class. If they number the objects (instances), add --set data.instances=true.")
     return False
 
 

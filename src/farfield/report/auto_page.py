@@ -136,7 +136,7 @@ def likely_cause(summary: AutoSummary) -> str:
             "cause: add another site, or label some of the new site's samples for `farfield adapt`."
         )
     if NO_TIME in summary.skipped.values() or summary.samples_used != summary.samples_given:
-        return f"It did not get to every candidate or sample: give it {_more_minutes(summary)} minutes."
+        return f"It did not get to every network or sample: give it {_more_minutes(summary)} minutes."
     return "Check the labels with `farfield inspect`, or add data."
 
 
@@ -171,4 +171,4 @@ def leaderboard(summary: AutoSummary) -> Table:
         notes.append(f"Not tried ({why}): the candidate{'s' * (len(names) > 1)} {', '.join(names)}.")
     downloads = f", and downloads took {summary.download_minutes:.1f} more" if summary.download_minutes >= 0.1 else ""
     notes.append(f"It took {summary.minutes:.1f} minutes{downloads}.")
-    return Table("tried", "What was tried", ["Candidate", "Mean", *sites, "ms a sample", "MB"], rows, notes, 1)
+    return Table("tried", "What was tried", ["Network", "Mean", *sites, "ms a sample", "MB"], rows, notes, 1)

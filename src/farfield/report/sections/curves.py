@@ -27,9 +27,9 @@ def _row(detection: Detection, graded: bool) -> list[str]:
 def sections(detections: Sequence[Detection], *, graded: bool) -> list[Table | Figure]:
     """Unless the answers are `graded` by probabilities, there are no curves."""
     note = (
-        "A label counts as found from its threshold of probability on. Sensitivity is the share that is found of the "
-        "samples with it, and specificity the share that is passed over of those without it. Samples for which it is "
-        "unknown are left out. The ranges are 95% intervals."
+        "A label counts as found when its probability reaches its threshold. Sensitivity is the share of the samples "
+        "with the label in which it is found. Specificity is the share of the samples without the label in which it is "
+        "rightly not found. Samples for which the label is unknown are left out. The ranges are 95% intervals."
     )
     header = ["Label", "Samples with it", "AUC", "Threshold", "Sensitivity", "Specificity"]
     table = Table(
