@@ -51,6 +51,7 @@ def readers_folder(tmp_path, monkeypatch):
     ("pages", "result"),
     [
         (["first-run.md", "deploy.md"], "model.onnx"),
+        (["few-labels.md", "retrain.md"], "runs/second/model/model.json"),
         (["scans.md"], "masks/p01.nii.gz"),
         (["own-method.md"], "runs/cutout/report.html"),
     ],
@@ -116,7 +117,7 @@ def test_links_lead_somewhere():
 def test_every_method_setting_and_preset_is_in_the_manual():
     for method in farfield.list_methods():
         row = next(line for line in PAGES["methods.md"].splitlines() if line.startswith(f"| `{method['name']}` |"))
-        assert method["idea"] in row
+        assert method["idea"] in row and method["citation"] in row
     writer = runpy.run_path(str(ROOT / "docs/write_settings.py"))
     assert PAGES["settings.md"].endswith(writer["MARK"] + writer["tables"]()), "run python docs/write_settings.py"
 
