@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
 from itertools import pairwise
 
 import numpy as np
 
 from farfield.core.errors import InputError
-from farfield.core.names import match_name, natural_order, squeeze, usual_spellings
+from farfield.core.names import fold, match_name, natural_order, squeeze, usual_spellings
 from farfield.data.dataset import Dataset, Sample
 from farfield.data.layouts.labels import NUMBER, is_missing, whole
 
 UNKNOWN = "unknown"
 MOST_CODES, BANDS = 10, 4  # more different numbers than these are measurements, and go into so many bands
+DATE = re.compile(r"((?:19|20)\d\d)[-/]?(\d\d)[-/]?(\d\d)([ T].*)?")  # the year first, as ISO and DICOM have it
+SEXES = {"f": "female", "m": "male"}
 Groups = dict[str, np.ndarray]  # by name, whether each sample belongs to it
 
 
@@ -36,8 +39,12 @@ def groups_by(column: str, dataset: Dataset, samples: Sequence[Sample]) -> Group
     """Bands come first and in their order, then other names, and last the samples whose cell is empty."""
     cells = [whole(dataset.cells.get(sample.name, {}).get(column, sample.domain)) for sample in samples]
     cells = [UNKNOWN if is_missing(cell) else cell for cell in cells]
-    numbers = np.array([_number(cell) for cell in cells])
-    groups = _bands(numbers) if len(np.unique(numbers[~np.isnan(numbers)])) > MOST_CODES else {}
+    numbers, days = (np.array([read(cell) for cell in cells]) for read in (_number, _day))
+    are_dates = 2 * np.isfinite(days).sum() > np.isfinite(numbers).sum()  # DICOM writes a date as a number
+    numbers, bands = (days, _periods) if are_dates else (numbers, _bands)
+    groups = bands(numbers) if len(np.unique(numbers[~np.isnan(numbers)])) > MOST_CODES else {}
+    words = {fold(cell): cell for cell in cells}
+    cells = [words.get(SEXES.get(fold(cell), ""), cell) for cell in cells]  # tables that were joined have F and Female
     spellings = usual_spellings(cells)
     names = np.array(
         [
@@ -55,6 +62,24 @@ def _number(cell: str) -> float:
     return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else np.nan
 
 
+def _day(cell: str) -> float:
+    try:
+        return date(*map(int, found.groups()[:3])).toordinal() if (found := DATE.fullmatch(cell)) else np.nan
+    except ValueError:
+        return np.nan
+
+
+def _periods(days: np.ndarray) -> Groups:
+    """About equally full, and named by their first and last day."""
+    edges = np.nanquantile(days, np.arange(1, BANDS) / BANDS)
+    periods = [band for band in _between(days, edges.tolist()) if band.any()]
+    return {" to ".join(str(date.fromordinal(int(end(days[each])))) for end in (min, max)): each for each in periods}
+
+
+def _between(numbers: np.ndarray, edges: Sequence[float]) -> list[np.ndarray]:
+    return [(numbers >= low) & (numbers < high) for low, high in pairwise([-np.inf, *edges, np.inf])]
+
+
 def _bands(numbers: np.ndarray) -> Groups:
     """About equally full, with round edges."""
     quartiles = np.nanquantile(numbers, np.arange(1, BANDS) / BANDS)
@@ -70,5 +95,4 @@ def _bands(numbers: np.ndarray) -> Groups:
         *(f"{a:.10g} to under {b:.10g}" for a, b in pairwise(edges)),
         f"{edges[-1]:.10g} and over",
     ]
-    bands = ((numbers >= low) & (numbers < high) for low, high in pairwise([-np.inf, *edges, np.inf]))
-    return {name: band for name, band in zip(names, bands, strict=True) if band.any()}
+    return {name: band for name, band in zip(names, _between(numbers, edges), strict=True) if band.any()}
