@@ -104,7 +104,8 @@ def test_evaluate_and_predict_agree_with_the_runs_own_scores(classifier, picture
         )
     scores = json.loads(cli("evaluate", classifier, pictures, "--target", "c", "--json").out)
     assert scores["accuracy"] == sum(row["label"] == Path(row["path"]).parent.name for row in rows) / 16
-    assert "was trained on a, b" in cli("evaluate", classifier, pictures).err
+    warned = " ".join(cli("evaluate", classifier, pictures).err.split())
+    assert "was trained on a, b" in warned and "add --target c." in warned
 
 
 def test_the_defaults_run_a_resnet_on_tiny_data(pictures, tmp_path, cli):

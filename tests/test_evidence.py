@@ -129,6 +129,7 @@ def test_a_true_gap_is_named(clinic, cli):
     shown = " ".join(cli("evaluate", clinic.table, clinic.data, "--by", "sex", "--by", "site").out.split())
     assert "its accuracy is worse where Sex is M" in shown and "where site is" not in shown
     assert "did you mean 'age'" in cli("evaluate", clinic.table, clinic.data, "--by", "ages").err
+    assert "does not apply here" in cli("evaluate", clinic.table, clinic.data, "--set", "train.sensitivity=0.9").err
 
 
 def test_intervals_are_wilsons_where_each_sample_is_a_patient():
@@ -162,6 +163,11 @@ def test_equal_groups_are_seldom_told_apart(metric):
             {"under 43": 3, "43 to under 46": 3, "46 to under 48": 2, "48 and over": 4, "unknown": 1},
         ),
         (["0"] * 60 + [f"{n},5" for n in range(11)], {"under 0.5": 60, "0.5 and over": 11}),
+        (["F", "f", "Female", "M", "MALE", "male", "male", "O"], {"Female": 3, "male": 4, "O": 1}),
+        (
+            [*(f"2020-{n:02}-15" for n in range(1, 11)), "20201115", "2020-12-15 08:30:00", "2020-13-01", ""],
+            {f"2020-{n:02}-15 to 2020-{n + 2:02}-15": 3 for n in (1, 4, 7, 10)} | {"2020-13-01": 1, "unknown": 1},
+        ),
     ],
 )
 def test_cells_become_groups(cells, expected):
@@ -182,6 +188,35 @@ def test_a_difference_agrees_with_scipys_paired_bootstrap():
     right, patients = np.ones(100, bool), np.arange(100)
     shown = [paired("sensitivity", (patients >= n, right, patients), (right, right, patients)).shown for n in (5, 6)]
     assert shown == ["", "worse"]  # as for McNemar's exact test
+
+
+def test_a_verdict_tells_what_an_equal_accuracy_hides(clinic, tmp_path, cli):
+    def against(missed, false_alarms):
+        tables = []
+        for name, wrong in ("ours", missed), ("theirs", false_alarms):
+            said = np.where(clinic.ill ^ np.isin(clinic.places, wrong), "ill", "none")
+            tables.append(write(tmp_path / f"{name}.csv", [("path", "label"), *zip(clinic.names, said, strict=True)]))
+        return " ".join(cli("evaluate", tables[0], clinic.data, "--against", tables[1]).out.split())
+
+    ill, well = (np.flatnonzero(each & (clinic.places % 2 == 0)) for each in (clinic.ill, ~clinic.ill))
+    shown, found = against(ill[:12], well[:12]), 1 - 12 / clinic.ill.sum()
+    assert "Its accuracy is not shown to differ" in shown and "too few cases" not in shown
+    assert f"Its sensitivity is worse ({found:.0%} against 100%), and its specificity is better" in shown
+    shown = against(ill[:5], [])
+    assert "too few patients to trust that interval" in shown and "the two differ on under 6 patients" in shown
+
+
+def test_empty_masks_do_not_hide_poor_outlines(tmp_path):
+    random = np.random.default_rng(0)
+    for n in range(8):
+        true, drawn = np.zeros((2, 16, 16), np.uint8)
+        true[:4], drawn[2:6] = 255 * (n < 4), 255 * (n < 5)
+        save(tmp_path / f"data/images/{n}.png", random.integers(256, size=(16, 16, 3), dtype=np.uint8))
+        save(tmp_path / f"data/masks/{n}.png", true)
+        save(tmp_path / f"drawn/{n}.png", drawn)
+    scores = farfield.evaluate(tmp_path / "drawn", tmp_path / "data")
+    assert scores["dice"] == (4 * 0.5 + 3) / 8
+    assert all(each in scores["verdict"][1] for each in ("in 4 of the 8", "nothing in 3 of", "its Dice is 0.50"))
 
 
 @pytest.mark.parametrize(

@@ -189,7 +189,7 @@ def _add_comparison(
         "differences": {name: each.model_dump() for name, each in differences.items()},
         "disagreements": [asdict(each) for each in disagreements[:SHOWN_DISAGREEMENTS] if each.answer != each.other],
     }
-    return tables.difference_in_words(differences[metric], other)
+    return tables.differences_in_words(list(differences.values()), other)
 
 
 def _next_step(headline: Estimate, scored: Scored) -> str:

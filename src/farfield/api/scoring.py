@@ -1,6 +1,7 @@
 """From a model or another tool's answers, and labelled data, to the outcomes that `evaluate` speaks of."""
 
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -167,7 +168,9 @@ def _fair_samples(
     cautions = []
     if named := [site for site in sites if site != ONLY_DOMAIN]:
         these = "other samples of " if card.learned and not whole else ""
-        cautions.append(f"It was trained on {these}{abridge(named)}, so this is no estimate for a new site.")
+        new = sorted({entry.sample.domain for entry in kept} - set(sites))
+        remedy = f" For one, add --target {shlex.quote(','.join(new))}." if new else ""
+        cautions.append(f"It was trained on {these}{abridge(named)}, so this is no estimate for a new site.{remedy}")
     elif sites and not whole:
         cautions.append("If these samples come from the site that it was trained on, this is no estimate for another.")
     if whole:

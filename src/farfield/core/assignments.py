@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from farfield.core.errors import InputError, unknown
 from farfield.core.nesting import TOO_DEEP, is_too_deep
-from farfield.core.settings import DataSettings, Section
+from farfield.core.settings import SECTIONS, DataSettings, Section
 
 Kind = TypeVar("Kind", bound=Section)
 BRIEF = reprlib.Repr()
@@ -40,6 +40,8 @@ def data_settings(given: Mapping[str, Any], *, alone: bool = False) -> DataSetti
     """Those that are needed before the task, and so the preset, is known. If `alone`, no others may be given."""
     for key in given if alone else ():
         if not key.startswith("data."):
+            if key in setting_names(SECTIONS):
+                raise InputError(f"The setting {key} does not apply here: leave it out, or give it when you train.")
             raise unknown("setting", key, setting_names({"data": DataSettings}))
     return validated(DataSettings, "data", by_section(given).get("data", {}))
 

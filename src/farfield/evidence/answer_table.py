@@ -83,7 +83,9 @@ class AnswerTable:
     def probabilities(self, column: str) -> np.ndarray:
         numbers = self.numbers(column)
         for row in np.flatnonzero((numbers < 0) | (numbers > 1)).tolist():
-            raise self.fault(row, f"'{column}' is {numbers[row]:g}; give a probability from 0 to 1.")
+            raise self.fault(
+                row, f"'{column}' is {numbers[row]:g}; give a probability from 0 to 1, such as 0.85 for 85%."
+            )
         return numbers
 
 

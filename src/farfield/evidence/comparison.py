@@ -32,6 +32,11 @@ class Difference(Stored):
     patients: int
     shown: str  # "better" or "worse", or empty if the difference may be chance
 
+    @property
+    def rests_on_few(self) -> bool:
+        """Whether the interval is clear of zero, but too few patients tell the two apart for that to count."""
+        return not self.shown and (self.low > 0 or self.high < 0)
+
 
 def paired(name: str, ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> Difference:
     """Each has the results, references and patients of the same samples."""

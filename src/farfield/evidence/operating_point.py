@@ -54,8 +54,8 @@ def threshold_in_words(task: Task, outcomes: Sequence[Outcome]) -> list[str]:
     if not aim or len(detections) != 1 or not (only := detections[0]).is_defined:
         return []
     return [
-        f"For a sensitivity of {100 * aim:g}%, the threshold was set to {only.threshold:.3g}. "
-        f"On the samples that set it, {_shares_in_words(only)}."
+        f"For a sensitivity of {100 * aim:g}%, the threshold was set to {only.threshold:.3g}, "
+        f"with a margin for chance. On the samples that set it, {_shares_in_words(only)}."
     ]
 
 

@@ -62,10 +62,8 @@ def auto_verdict(summary: AutoSummary, card: ModelCard, remarks: Sequence[str] =
         )
     if score := summary.target_score:
         doubt = "" if score.works else f" Guessing reaches {METRICS[score.metric].text(score.guessing)} there."
-        verdict.append(
-            f"On {'+'.join(summary.target)}, which was kept out of everything, its {score.title} is {score}.{doubt}"
-        )
-    verdict += summary.target_remarks
+        there = f"On {'+'.join(summary.target)}, which was kept out of everything, its {score.title} is {score}.{doubt}"
+        verdict.append(" ".join([there, *summary.target_remarks]))  # apart, they would not say which site they are of
     if summary.target_overlap:
         verdict.append(f"That leaves out {summary.target_overlap:,} samples whose picture or patient the sources have.")
     return verdict

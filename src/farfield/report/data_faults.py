@@ -41,8 +41,8 @@ def with_data_faults(
     shortcuts = [f"Possible shortcut: {each.shortcut}" for each in findings]
     clean = [] if findings else ["No shortcut was found, though the search cannot see every kind."]
     likely = [each for each in doubts if each.score >= LIKELY and page.works]  # else it doubts what it cannot learn
-    count = "one label" if len(likely) == 1 else f"{len(likely):,} labels"
-    labels = [f"It doubts {count}, which may be wrong or only hard: see the top of {file}."] if likely else []
+    count = "One label" if len(likely) == 1 else f"{len(likely):,} labels"
+    labels = [f"{count} may be wrong, or only hard to learn: see the top of {file}."] if likely else []
     sections: list[Table | Figure] = [_figure(each, bool(examples)) for each in findings]
     sections += [_table(likely, file)] if likely else []
     verdict = [first, *rest[:-1], *shortcuts, *clean, *labels, *rest[-1:]]  # the next step ends it

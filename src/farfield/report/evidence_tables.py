@@ -7,12 +7,13 @@ from typing import Any
 from farfield.core.errors import abridge
 from farfield.data.dataset import ONLY_DOMAIN
 from farfield.display.tables import Table
-from farfield.evidence.comparison import Difference
+from farfield.evidence.comparison import LEAST_PATIENTS, Difference
 from farfield.metrics.detection import SHARES
 from farfield.metrics.metric import METRICS, Estimate
 
 Scores = Mapping[str, Any]
 POOLED = "all samples pooled"
+TOO_FEW = "too few cases to tell"
 
 
 def capital(title: str) -> str:
@@ -111,8 +112,10 @@ def group_table(scores: Scores) -> list[Table]:
         "A group is marked as better or worse than the other samples only if the gap survives the number of "
         "comparisons in this table. That does not tell its cause: groups may also differ in their sites or cases."
     )
-    header = ["Column", "Group", "Samples", "Patients", *titles]
-    return [Table("groups", "How good is it in each group?", header, list(rows.values()), [note], text_columns=2)]
+    lines = [["Column", "Group", "Samples", "Patients", *titles], *rows.values()]
+    if all(each["patients"] == each["n"] for each in groups):  # as when the data names no patients
+        lines = [[*line[:3], *line[4:]] for line in lines]
+    return [Table("groups", "How good is it in each group?", lines[0], lines[1:], [note], text_columns=2)]
 
 
 def gaps_in_words(groups: Sequence[Scores]) -> list[str]:
@@ -141,14 +144,23 @@ def _gain(difference: Difference) -> str:
     return value if math.isnan(difference.low) else f"{value} ({low} to {high})"
 
 
-def difference_in_words(difference: Difference, other: str) -> str:
-    metric = METRICS[difference.metric]
-    verdict = (
-        f"It is {difference.shown} than {other}" if difference.shown else f"It is not shown to differ from {other}"
+def differences_in_words(differences: Sequence[Difference], other: str) -> str:
+    """The first is that of the main score, which can hide that cases found were traded for false alarms."""
+
+    def both(each: Difference) -> str:
+        return " against ".join(map(METRICS[each.metric].text, (each.ours, each.theirs)))
+
+    main, *rest = differences
+    verdict = f"{main.shown} than" if main.shown else "not shown to differ from"
+    text = (
+        f"Its {METRICS[main.metric].title} is {verdict} that of {other}: on the same {main.n:,} samples it is "
+        f"{both(main)}, a difference of {_gain(main)}."
     )
-    both = f"{metric.text(difference.ours)} against {metric.text(difference.theirs)}"
-    samples = f"on the same {difference.n:,} samples"
-    return f"{verdict}: {samples} its {metric.title} is {both}, a difference of {_gain(difference)}."
+    if main.rests_on_few:
+        text += " The two differ on too few patients to trust that interval."
+    if further := [f"its {METRICS[e.metric].title} is {e.shown} ({both(e)})" for e in rest if e.shown]:
+        text += f" {capital(', and '.join(further))}."
+    return text
 
 
 def _comparison_tables(scores: Scores) -> list[Table]:
@@ -164,7 +176,7 @@ def _comparison_tables(scores: Scores) -> list[Table]:
             f"{e.n:,}",
             *map(METRICS[e.metric].text, (e.ours, e.theirs)),
             _gain(e),
-            e.shown or "not shown to differ",
+            e.shown or (TOO_FEW if e.rests_on_few else "not shown to differ"),
         ]
         for site, e in found
     ]
@@ -172,8 +184,12 @@ def _comparison_tables(scores: Scores) -> list[Table]:
         "Both answered for the same samples. The difference is this one's score less the other's, with its 95% "
         "interval over patients. Each row stands alone, so among many rows one may differ by chance."
     )
+    few = (
+        f"Where it says '{TOO_FEW}', the two differ on under {LEAST_PATIENTS} patients, and the interval is too narrow."
+    )
+    notes = [note, few] if any(each.rests_on_few for _, each in found) else [note]
     header = ["Site", "Score", "Samples", "This", "Other", "Difference", "This is"]
-    tables = [Table("differences", f"Is it better than {scores['against']}?", header, rows, [note], text_columns=2)]
+    tables = [Table("differences", f"Is it better than {scores['against']}?", header, rows, notes, text_columns=2)]
     if worst := scores["disagreements"]:
         columns = {"path": "Sample", "reference": "Reference", "answer": "This", "other": "Other"}
         keys = [key for key in columns if worst[0][key]]

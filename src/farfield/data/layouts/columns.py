@@ -19,7 +19,7 @@ SURELY_PATIENTS = re.compile(rf"(patient|subject|participant){ID}?")
 READER = re.compile(rf"(reader|rater|rad|radiologist|pathologist|annotator|observer|grader|labell?er){ID}?")
 # What the labelling page notes beside each label in to-label.csv.
 DIGEST, AT_RANDOM, LABELLER, TIME = NOTED = ("file_digest", "drawn_at_random", "labeller", "labelled_at")
-NOT_USED = "are not used"  # in the notice on columns that play no part
+NOT_USED = "has columns that are not used"
 ASKED = "asked"  # in their place, release 0.3 noted the turn at which a row was labelled or skipped
 
 
@@ -101,5 +101,5 @@ def assign_columns(file: Path, header: list[str], settings: DataSettings, defaul
     reader = next((name for name in names if READER.fullmatch(squeeze(name)) and name not in used), "")
     if unused := [name for name in names if name not in (*used, reader, *NOTED, ASKED)]:
         hint = "" if "group" in roles else " If one names the patient, --set data.group=COLUMN."
-        notices.append(f"{file} has columns that {NOT_USED}: {abridge(unused, 12)}.{hint}")
+        notices.append(f"{file} {NOT_USED}: {abridge(unused, 12)}.{hint}")
     return Columns(images, roles, notices, flags, reader, unused)

@@ -49,6 +49,11 @@ def dice_of(outcome: Outcome) -> float:
     return float(np.ravel(outcome.result)[0])
 
 
+def shows_nothing(outcome: Outcome) -> bool:
+    """Whether its true mask is empty, so that an empty answer would be perfect."""
+    return bool(np.ravel(outcome.reference)[0] == 1)
+
+
 def have_objects(outcomes: Sequence[Outcome]) -> bool:
     """Whether all were scored against labels that tell objects apart."""
     return all(any(each.reference[TOLD_APART:]) for each in outcomes)

@@ -50,9 +50,22 @@ class MaskCalibrator(Calibrator):
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
         if not (self.task.preprocessing.objects and outcomes and scoring.have_objects(outcomes)):
-            return []
+            return self._on_empty_masks(outcomes)
         error, dice = (self.task.estimate(outcomes, metric) for metric in ("count_error", "dice"))
         return [f"Its counts are off by {error}, as a mean over the pictures. Its Dice is {dice}."]
+
+    def _on_empty_masks(self, outcomes: Sequence[Outcome]) -> list[str]:
+        """They raise the mean Dice, and say nothing of how well it outlines."""
+        empty = [each for each in outcomes if scoring.shows_nothing(each)]
+        others = [each for each in outcomes if not scoring.shows_nothing(each)]
+        if not (empty and others):
+            return []
+        right = sum(scoring.dice_of(each) == 1 for each in empty)
+        return [
+            f"There is nothing to outline in {len(empty):,} of the {len(outcomes):,} samples. It rightly draws nothing "
+            f"in {right:,} of them, which counts as a Dice of 1. On the samples with something to outline, its Dice is "
+            f"{self.task.estimate(others, 'dice')}."
+        ]
 
 
 class Segmentation(Task):
