@@ -49,7 +49,9 @@ def trained(planner, sites, given):
     search = Search(pool, candidates, given.out, planner.hardware, Clock(time.time(), math.inf), AutoSettings())
     search.save = lambda members, efforts: saved.update(members)
     efforts = {
-        name: Effort(pictures=pool.pictures, views=count * len(pool.entries), steps=given.steps)
+        name: Effort(
+            pictures=pool.pictures, views=count * len(pool.entries), steps=given.steps, precision=given.precision
+        )
         for name, count in views.items()
     }
     search.replay([efforts], efforts)
@@ -237,6 +239,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--members", nargs="+", default=["dinov2-small"])
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--precision", default="int8", choices=["int8", "bfloat16", "float32"])
     parser.add_argument("--baseline", type=Path)
     parser.add_argument("--without", nargs="*", default=[], help="data sets to leave out of the printed means")
     given = parser.parse_args()

@@ -166,6 +166,14 @@ def test_a_lower_precision_is_close_and_the_same_in_any_batch_and_in_the_bank(pr
     assert torch.equal(together.features, embed(network, images)[0])
 
 
+@torch.no_grad()
+def test_the_fast_pass_gives_torchs_own_tanh_gelu():
+    x = torch.linspace(-30, 30, 601)
+    with FastPass():
+        ours = torch.nn.functional.gelu(x, approximate="tanh")
+    torch.testing.assert_close(ours, torch.nn.functional.gelu(x, approximate="tanh"))
+
+
 def test_a_device_without_the_models_precision_computes_in_float32(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")
     network, images = wide_network("int8", tmp_path), torch.rand(2, 3, 32, 32)

@@ -172,7 +172,7 @@ def test_a_recipe_balances_no_classes_under_another_preset(name, data_for, tmp_p
 
 def test_other_data_needs_a_target_and_gets_no_published_figures(data_for, tmp_path):
     options = SMALL | {"data": data_for(PACS), "out": tmp_path / "out", "methods": "erm"}
-    with pytest.raises(farfield.InputError, match=r"not Art, Clipart.*flwrlabs/office-home"):
+    with pytest.raises(farfield.InputError, match=r"needs the domains Art, Clipart.*flwrlabs/office-home"):
         farfield.reproduce("fnn-category-shift", **options)
     shown = " ".join(str(farfield.reproduce("fnn-category-shift", targets="sketch", **options)).split())
     assert "Transfer gain" in shown and "no published figure applies" in shown and "Published" not in shown

@@ -4,6 +4,7 @@ Those layers are nearly all of a transformer's or a ConvNeXt's work. All else st
 weights. A device that lacks a precision computes in float32 instead.
 """
 
+import math
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,6 +18,8 @@ from farfield.models.architecture import Precision
 from farfield.models.network import Network
 
 NARROWEST = 192  # a layer with fewer inputs would spend longer on rounding them than it saves
+ROUND_ROWS = "embedding_bag_byte_prepack"  # torch plans to move its quantized operators elsewhere
+GELU_SLOPE = math.sqrt(8 / math.pi)
 Product = Callable[[Tensor], Tensor]
 
 _products: weakref.WeakKeyDictionary[nn.Module, dict[Precision, dict[int, Product]]] = weakref.WeakKeyDictionary()
@@ -24,7 +27,7 @@ _products: weakref.WeakKeyDictionary[nn.Module, dict[Precision, dict[int, Produc
 
 def lower_precisions(where: torch.device) -> list[Precision]:
     """Those that this device has instructions for, and that may therefore be faster than float32."""
-    if where.type != "cpu" or not _is_x86("AVX2", "AVX512"):
+    if where.type != "cpu" or not _is_x86("AVX2", "AVX512") or not hasattr(torch.ops.quantized, ROUND_ROWS):
         return []
     return ["int8", "bfloat16"] if torch.cpu._is_avx512_bf16_supported() else ["int8"]
 
@@ -54,7 +57,14 @@ class FastPass(TorchFunctionMode):
                 return product(args[0])
             if _is_x86("AVX512"):
                 return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+        if function is F.gelu and kwargs == {"approximate": "tanh"} and _is_plain(args[0]):
+            return _tanh_gelu(args[0])
         return function(*args, **kwargs or {})
+
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    """SigLIP's activation, written with the sigmoid: torch's own tanh is several times slower."""
+    return x.square().mul_(0.044715 * GELU_SLOPE).add_(GELU_SLOPE).mul_(x).sigmoid_().mul_(x)
 
 
 def _is_plain(x: Tensor) -> bool:
@@ -82,24 +92,29 @@ def _products_of(backbone: nn.Module, precision: Precision) -> dict[int, Product
 
 @torch.no_grad()
 def _in_int8(layer: nn.Linear) -> Product:
-    """Each output has a scale of its own, and each token a range: a few tokens are far larger than the others."""
+    """Each output has a scale of its own, and each token a range: a few tokens are far larger than the others.
+
+    A token's mean goes past the integers, whose weights sum to zero. Otherwise the many inputs that an activation
+    leaves near zero would all be rounded alike, and their errors would add up.
+    """
+    totals, centred = layer.weight.sum(1), layer.weight - layer.weight.mean(1, keepdim=True)
     # Without VNNI, pairs of products are summed in 16 bits, which weights up to 127 would overflow.
-    scales = layer.weight.abs().amax(1).clamp_min(1e-12) / (127 if torch.cpu._is_vnni_supported() else 63)
-    weight = (layer.weight / scales[:, None]).round()
-    packed, totals = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None), weight.sum(1) * scales
-    zeros = torch.zeros(layer.out_features, dtype=torch.long)
+    scales = centred.abs().amax(1).clamp_min(1e-12) / (126 if torch.cpu._is_vnni_supported() else 62)
+    weight = centred.div_(scales[:, None]).round_()
+    excess = weight.sum(1, keepdim=True)
+    weight -= excess.sign() * (torch.arange(layer.in_features) < excess.abs())
+    packed, zeros = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None), torch.zeros_like(scales).long()
     bias = zeros.float() if layer.bias is None else layer.bias.detach()
 
     def product(x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
-        least = rows.amin(1, keepdim=True)
-        steps = (rows.amax(1, keepdim=True) - least).clamp_min(1e-6) / 255
-        zero = (-least / steps).round()  # the level that stands for 0
-        levels = torch.addcmul(zero + 0.5, rows, 1 / steps).clamp_(0, 255).to(torch.uint8)  # the cast rounds down
+        # In one pass: each row's levels from 0 to 255, and then the bytes of its step and of its least value.
+        rounded = getattr(torch.ops.quantized, ROUND_ROWS)(rows)
+        levels, steps = rounded[:, :-8].contiguous(), rounded[:, -8:-4].contiguous().view(torch.float32)
         sums = torch.ops.onednn.qlinear_pointwise(
             levels, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
-        return torch.addcmul(bias, sums.addcmul_(zero, totals, value=-1), steps, out=sums).view(*x.shape[:-1], -1)
+        return torch.addcmul(bias, sums, steps, out=sums).addr_(rows.mean(1), totals).view(*x.shape[:-1], -1)
 
     return product
 
