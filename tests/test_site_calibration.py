@@ -34,9 +34,10 @@ def test_an_offset_is_told_from_a_mix_of_classes_that_lie_apart(mix):
     classes = len(mix)
     sources = Clusters.of(*site([1 / classes] * classes, 5, seed=1))
     for offset in (np.zeros(classes), np.linspace(-1, 1, classes)):
-        found = find_shift(site(mix, 4, offset)[0], sources, np.full(classes, 2.0))
+        scores, winners = site(mix, 4, offset)
+        found = find_shift(scores, sources, np.full(classes, 2.0))
         np.testing.assert_allclose(found.offset, offset, atol=0.35)
-        np.testing.assert_allclose(found.mix, mix, atol=0.07)
+        np.testing.assert_allclose(found.mix, np.bincount(winners, minlength=classes) / len(winners), atol=0.05)
 
 
 def test_where_classes_merge_a_known_mix_or_labels_tell_the_offset():

@@ -23,7 +23,8 @@ REFUSED = {  # the runs of 0.1 whose data is now read otherwise
     ("v1", "stopped-pictures"): "is not a checkpoint of this run",  # 255 was ignored, and is now a class
 }
 AUGMENTED_OTHERWISE = ("v1", "stopped-scans")  # 0.1 flipped scans from front to back, and did not jitter them
-ROUNDING = {"ridge-object": 2e-2, "decoder": 3e-3}  # the object's outline and Adam's first steps amplify it
+ADAMS_ROUNDING = 3e-3  # its first steps amplify a processor's rounding; another flip changes 9e-3 or more
+ROUNDING = {"ridge-object": 2e-2, "decoder": ADAMS_ROUNDING}  # the object's outline amplifies it too
 UNCHANGED = [run for run in RUNS if run not in (*REFUSED, AUGMENTED_OTHERWISE, ("v2", "dicom-classifier"))]
 
 
@@ -58,7 +59,7 @@ def assert_reaches(model, release, name):
     for key, theirs in load_file(STORED / release / "reached" / f"{name}.safetensors").items():
         difference = ours[key].flatten()[: theirs.numel()] - theirs.flatten()
         beyond_float16 = (difference.abs() - theirs.flatten().abs() / 2000).clamp(min=0)
-        assert beyond_float16.mean() < (8e-3 if name == "3d-segmenter" else 6e-4), key  # its batches of two amplify it
+        assert beyond_float16.mean() < (8e-3 if name == "3d-segmenter" else ADAMS_ROUNDING), key  # batches of two
 
 
 def assert_answers(model, root, name):

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from farfield.core.errors import InputError
@@ -204,7 +204,7 @@ def read_model(folder: Path, builder: Builder | None = None) -> tuple[ModelCard,
     _check_digest(folder / WEIGHTS, card, file_digest(folder / WEIGHTS))
     try:
         networks = [Network.blank(member.architecture, builder=builder) for member in card.members]
-        return card, assemble(card, networks, load_file(folder / WEIGHTS))
+        return card, assemble(card, networks, load((folder / WEIGHTS).read_bytes()))
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise InputError(
             f"{folder / WEIGHTS} is damaged or belongs to another network ({str(error)[:200]}): copy the folder again."
