@@ -255,3 +255,14 @@ def test_a_method_that_cannot_segment_is_refused_by_name(masked_pictures, tmp_pa
     with pytest.raises(farfield.InputError, match="rsc cannot do segmentation"):
         farfield.benchmark(masked_pictures, out=tmp_path / "out", methods="erm,rsc", **TINY_UNET)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_table_as_out_gets_the_measurements_and_the_masks_lie_beside_it(picture_segmenter, masked_pictures, tmp_path):
+    for out in ("folder", "predictions.csv", "predictions.csv"):
+        farfield.predict(picture_segmenter, masked_pictures / "c/images", out=tmp_path / out)
+    assert read_rows(tmp_path / "predictions.csv") == read_rows(tmp_path / "folder/measurements.csv") != []
+    masks, beside = (
+        {each.name: each.read_bytes() for each in (tmp_path / out).glob("*.png")}
+        for out in ("folder", "predictions-masks")
+    )
+    assert masks and masks == beside

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from farfield.core.console import say
 from farfield.core.errors import InputError
 from farfield.data.dataset import Sample
 from farfield.data.preprocessing import Preprocessing
@@ -75,14 +76,20 @@ Masks = Iterator[tuple[Path, MaskPrediction]]  # each with its image
 def claim_masks(
     out: Path, samples: Sequence[Sample], guard: Guard, model: Preprocessing, kind: Annotations | None
 ) -> Callable[[Predictions], None]:
-    """What writes the masks, as images or in a labelling tool's format, and their measurements."""
-    if is_image(out) or out.suffix.lower() == ".csv":
+    """What writes the masks, as images or in a labelling tool's format, and their measurements.
+
+    If `out` names a table, that gets the measurements, and a folder beside it the rest.
+    """
+    if is_image(out):
         raise InputError(f"This model segments, and {out} is not a folder: give --out masks/.")
+    table = out / MEASUREMENTS_FILE
+    if out.suffix.lower() == ".csv":
+        table, out = out, out.with_name(f"{out.stem}-masks")
     if held := next((sample for sample in samples if not isinstance(sample.images[0], Path)), None):
         raise InputError(f"{held.name} has no file name to give its mask: use predict() and the result's save().")
     images = [sample.images[0] for sample in samples]
     write = _claim_annotations(out, images, guard, model, kind) if kind else _claim_images(out, images, guard)
-    guard.claim([out / MEASUREMENTS_FILE, out / OBJECTS_FILE, *([out / VOLUMES_FILE] if is_scan(images[0]) else [])])
+    guard.claim([table, out / OBJECTS_FILE, *([out / VOLUMES_FILE] if is_scan(images[0]) else [])])
     rows: list[dict[str, Any]] = []
     objects: list[dict[str, Any]] = []
     volumes: list[tuple[str, str, float]] = []
@@ -98,10 +105,12 @@ def claim_masks(
         make_output_folder(out)
         write(noting(predictions))
         if rows:
-            _write_table(out / MEASUREMENTS_FILE, rows)
+            _write_table(table, rows)
             _write_table(out / OBJECTS_FILE, objects, OBJECT_COLUMNS.split())
         if volumes:
             write_csv(out / VOLUMES_FILE, VOLUME_COLUMNS, volumes)
+        if table.parent != out:
+            say(f"The masks are in {out}, and {table} has their sizes.")
 
     return write_all
 
