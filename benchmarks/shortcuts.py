@@ -60,7 +60,7 @@ def clean(*manifests):
     with open_runner("cpu", None) as runner:
         for manifest in manifests:
             entrant, start = entrant_for(manifest, runner), time.process_time()
-            found = search_pool(entrant.pool, entrant.task, Clock(time.time(), 1800))
+            found = search_pool(entrant.pool, entrant.task, Clock(time.time(), 1800)) or []
             seconds, kinds = time.process_time() - start, [each.shortcut.kind for each in found]
             print(f"{Path(manifest).name}: {len(entrant.pool.entries)} samples, {seconds:.1f} s, {kinds}", flush=True)
 

@@ -120,10 +120,15 @@ def test_a_step_is_kept_only_where_left_out_sites_gained():
     assert not steps_that_gain(steps, {"closer-look": [-0.01, 0], "mirror": [0.2, -0.03], "remove-small": [0, 0]})
 
 
-def test_without_time_auto_gives_a_segmenter_and_says_what_it_did_not_estimate(brief, masked_pictures, tmp_path):
+def test_without_time_auto_gives_a_segmenter_and_says_what_it_did_not_estimate(
+    brief, masked_pictures, tmp_path, capsys
+):
     found = farfield.auto(masked_pictures, out=tmp_path, minutes=0.001, **brief)
     assert (found.expected, found.works) == (None, None) and farfield.load(found.model).classes == ["0", "255"]
     assert str(found).startswith("The model is ready, but") and "give --minutes" in " ".join(str(found).split())
+    said = " ".join(farfield.check(found.model, masked_pictures / "c/images")["verdict"])
+    assert "how well it works is not known" in said
+    assert "Learning masks from" in capsys.readouterr().err and "shortcut" not in str(found)  # none can be sought
 
 
 def test_a_decoder_on_a_frozen_backbone_is_scored_as_it_predicts(masked_pictures, tmp_path):

@@ -92,6 +92,8 @@ class Findings:
         if verdict:
             here = " It may do much worse here." if verdict.score.works and found["unfamiliar_site"] else ""
             sentences.insert(len(sentences) if verdict.score.works else 0, f"{verdict}{here}")
+        else:
+            sentences.append("The model has no score of its own, so how well it works is not known.")
         if self.probabilities is not None:
             expected, sentence = self.expected_accuracy(self.probabilities)
             change = self.would_change(self.probabilities)

@@ -119,7 +119,7 @@ def auto(
         shortcuts = search_pool(search.pool, search.task, clock)
         with locked(path):
             summary, final = folder.run_search(search, given, replayed)
-            summary.shortcuts = [each.shortcut for each in shortcuts]
+            summary.shortcuts = [each.shortcut for each in shortcuts or ()]
             suspects = suspect_labels(final, search.pool.entries)
             write_suspects(path / SUSPECTS_FILE, suspects)
             summary.minutes, summary.download_minutes = round(clock.used / 60, 2), round(clock.downloading / 60, 2)

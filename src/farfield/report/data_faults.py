@@ -32,14 +32,18 @@ TITLES = {
 
 
 def with_data_faults(
-    page: ModelPage, findings: Sequence[Finding], doubts: Sequence[Doubt], file: Path, examples: int
+    page: ModelPage, findings: Sequence[Finding] | None, doubts: Sequence[Doubt], file: Path, examples: int
 ) -> ModelPage:
-    """`file` lists the doubts. Without `examples`, the page shows no single sample's picture."""
+    """`file` lists the doubts. Without `examples`, the page shows no single sample's picture.
+
+    `findings` is None where no search could be made.
+    """
+    clean = [] if findings or findings is None else ["No shortcut was found, though the search cannot see every kind."]
+    findings = findings or []
     first, *rest = page.verdict
     if findings:
         first += " The model may have learned a shortcut, and would then do worse than its scores say."
     shortcuts = [f"Possible shortcut: {each.shortcut}" for each in findings]
-    clean = [] if findings else ["No shortcut was found, though the search cannot see every kind."]
     likely = [each for each in doubts if each.score >= LIKELY and page.works]  # else it doubts what it cannot learn
     count = "One label" if len(likely) == 1 else f"{len(likely):,} labels"
     labels = [f"{count} may be wrong, or only hard to learn: see the top of {file}."] if likely else []

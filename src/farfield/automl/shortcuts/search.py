@@ -42,13 +42,16 @@ class Looks:
     can_shrink: bool = True  # `data.detail` suits them, as they are pictures without masks
 
 
-def search_pool(pool: Pool, task: Task, clock: Clock) -> list[Finding]:
-    """Search the start of the pool's line, which is a fair sample, and say at once what was found."""
+def search_pool(pool: Pool, task: Task, clock: Clock) -> list[Finding] | None:
+    """Search the start of the pool's line, which is a fair sample, and say at once what was found.
+
+    None if nothing can be searched.
+    """
     entries, settings = pool.entries[:MOST_ROWS], pool.planner.data_settings
     labels, cleaning = task.labels_of(entries), task.preprocessing.cleaning or Cleaning()
     labels = {name: has for name, has in labels.items() if (has == 0).any() and (has == 1).any()}
     if not labels:  # every mask holds every class
-        return []
+        return None
     sites, patients = np.array([each.sample.domain for each in entries]), np.array(list(map(patient_of, entries)))
     places, files, thumbnails = _read(entries, labels, patients, cleaning, READING_SHARE * clock.seconds)
     own, can_shrink = {name: has[places] for name, has in labels.items()}, not (task.dense or thumbnails is None)

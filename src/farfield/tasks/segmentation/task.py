@@ -266,7 +266,8 @@ class Segmentation(Task):
         return 3
 
     def in_words(self) -> str:
-        return f"masks of {abridge(self.classes[1:], 10)}"
+        named = not all(each.isdecimal() for each in self.classes[1:])  # or else a notice gives the masks' values
+        return f"masks of {abridge(self.classes[1:], 10)}" if named else "masks"
 
     def labels_to_ask(self) -> int:
         return 5
