@@ -17,7 +17,7 @@ def test_scores_predictions_and_the_model_show_as_tables(tmp_path):
     model = farfield.load(farfield.train(tmp_path / "data", out=tmp_path / "run", target="r&d", **TINY))
     scores = farfield.evaluate(model, tmp_path / "data", target="r&d")
     page = scores._repr_html_()
-    assert "<td>r&amp;d</td>" in page and "r&d" not in page and f"{scores['macro_f1']:.3f}" in page
+    assert "<td>r&amp;d</td>" in page and "r&d" not in page and f">{scores['macro_f1']:.0%}<" in page
     assert json.loads(json.dumps(scores))["n"] == scores["n"] and pickle.loads(pickle.dumps(scores)) == scores
 
     predictions = model.predict(np.zeros((21, 32, 32, 3), np.uint8))

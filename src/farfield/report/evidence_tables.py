@@ -36,9 +36,17 @@ def _score_tables(scores: Scores) -> list[Table]:
     metrics = [name for name in names if "/" not in name]
     by_class = [name.split("/", 1) for name in names if "/" in name]
 
-    def cell(figures: Scores, metric: str) -> str:
-        undefined = f" ({figures['undefined'][metric]} undefined)" if metric in figures["undefined"] else ""
-        return ("–" if figures[metric] is None else f"{figures[metric]:.3f}") + undefined
+    def cell(figures: Scores, name: str) -> str:
+        if (value := figures[name]) is None:
+            return "–"
+        text = METRICS[kind].text(value) if (kind := name.split("/")[0]) in METRICS else f"{value:,.2f}"
+        return f"{text} (n = {figures['n'] - count:,})" if (count := figures["undefined"].get(name)) else text
+
+    def table(name: str, title: str, first: list[str], metrics: list[str], rows: list[list[str]]) -> Table:
+        titles = [capital(METRICS[each].title if each in METRICS else each.replace("_", " ")) for each in metrics]
+        fewer = any("(n = " in each for row in rows for each in row[2:])
+        notes = ["Where n is given, the score is undefined for the other samples, as for two empty masks."] * fewer
+        return Table(name, title, [*first, *titles], rows, notes, text_columns=2)
 
     parts = [*scores["domains"].items(), *([(POOLED, scores)] if len(scores["domains"]) > 1 else [])]
     main = scores["estimate"]["metric"]
@@ -46,7 +54,7 @@ def _score_tables(scores: Scores) -> list[Table]:
     rows = [
         [name, str(Estimate(**each["estimate"])), *(cell(each, metric) for metric in metrics)] for name, each in parts
     ]
-    tables = [Table("scores", "Scores", ["Site", main, *metrics], rows, text_columns=2)]
+    tables = [table("scores", "Scores", ["Site"], [main, *metrics], rows)]
     if by_class:
         metrics, classes = (list(dict.fromkeys(column)) for column in zip(*by_class, strict=True))
         rows = [
@@ -54,7 +62,7 @@ def _score_tables(scores: Scores) -> list[Table]:
             for name in classes
             for domain, each in parts
         ]
-        tables.append(Table("classes", "Each class", ["Class", "Site", *metrics], rows, text_columns=2))
+        tables.append(table("classes", "Each class", ["Class", "Site"], metrics, rows))
     return tables
 
 

@@ -109,7 +109,8 @@ def _in_pixels(thumbnails: np.ndarray, compared: Sequence[Comparison], cleaning:
             what = "have a frame or a line along their sides"
             yield finding("frame", mark.clue, what, "To blank the border", remedy, within, thumbnails)
         else:
-            what, advice = f"have a mark {place_in_words(mark.box)}", "To blank that place in every picture"
+            others = " and the other marks" * (sum(not each.is_frame for each in marks) > 1)
+            what, advice = f"have a mark {place_in_words(mark.box)}", f"To blank that place{others} in every picture"
             yield finding("mark", mark.clue, what, advice, boxes.settings, mark.box, thumbnails)
     if not (found := find_background(thumbnails, compared, hidden)):
         return
