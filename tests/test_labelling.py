@@ -135,7 +135,9 @@ def group(page, heading):
 
 def expect_score(page, value, count):
     expect(page.locator("#score")).to_contain_text(f"on {count} randomly drawn")
-    assert float(page.inner_text("#score strong").rstrip("%")) == pytest.approx(value, abs=0.51 if value > 1 else 0.006)
+    assert float(page.locator("#score strong").first.inner_text().rstrip("%")) == pytest.approx(
+        value, abs=0.51 if value > 1 else 0.006
+    )
 
 
 # In the browser
@@ -172,6 +174,31 @@ def test_any_label_or_skip_is_changed_in_the_gallery(page, model, tmp_path):
         press(page, "u")
         expect(group(page, "Skipped")).to_have_text([skipped])
         assert page.evaluate(FITS)
+
+
+def test_of_two_who_correct_one_label_the_second_is_told(page, browser, model, tmp_path):
+    site, out = write_site(tmp_path / "site", [0, 1] * 4), tmp_path / "out"
+    with opened(page, model, site, out) as client, browser.new_page() as other:
+        name = press(page, "s")
+        other.goto(str(client.base_url))
+        for each in (page, other):
+            group(each, "Skipped").click()
+            expect(each.locator("#correcting")).to_contain_text("was skipped")
+        press(page, "1")
+        expect(other.locator("#correcting")).to_contain_text("labelled cat")
+        press(other, "2")
+        assert "not saved" in other.inner_text("#problem") and labels_in(out) == {name: "cat"}
+        press(other, "2")
+        assert labels_in(out) == {name: "dog"}
+
+
+def test_the_score_of_two_classes_has_the_sensitivity_and_specificity(model, tmp_path):
+    site, out = write_site(tmp_path / "site", [0, 1] * 5), tmp_path / "out"
+    give(labelling := Labelling(model, site, out), lambda number: [model.classes[number % 3 > 0]], 10)
+    ((positive, shares),) = labelling.score().shares.items()
+    for share, is_positive in zip(shares, (True, False), strict=True):
+        labels = {name: label for name, label in labels_in(out).items() if (label == positive) == is_positive}
+        assert (share.value, share.n) == (pytest.approx(accuracy(model, site, labels)), len(labels))
 
 
 def test_another_class_counts_as_an_error_and_adapting_adds_it(page, model, tmp_path):
@@ -356,6 +383,7 @@ def test_each_round_is_kept_and_one_button_makes_it_answer(page, model, tmp_path
             expect(page.locator(f"#round-{number}")).to_contain_text(re.compile("Before.*After", re.S), timeout=SLOW)
         press(page, "s")
         assert "with 5 labels" in page.inner_text("#round-1") and page.inner_text("#model") == str(model)
+        assert "than before" in page.inner_text("#round-2") or "left as it was" in page.inner_text("#round-2")
         page.locator("#round-2").get_by_text("Use this model").click()
         expect(page.locator("#round-2 .in-use")).to_be_visible()
         first, second = (farfield.load(out / name) for name in ("adapted", "adapted-2"))

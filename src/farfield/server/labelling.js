@@ -1,7 +1,7 @@
 "use strict";
 // The next pictures are loaded ahead, so a key shows one at once. Answers are sent in order behind it, until they arrive.
 const KEYS = "1234567890abcdefghijklmnpqrtvwxyz"; // o, s and u are taken
-const SHOWN_OF_A_GROUP = 17, SURE_NUMBER = /^-?\d{1,9}([.,]\d{1,2})?$/;
+const SHOWN_OF_A_GROUP = 17, FROM_A_PROXY = [502, 504], SURE_NUMBER = /^-?\d{1,9}([.,]\d{1,2})?$/;
 const $ = id => document.getElementById(id), kind = document.querySelector("main").dataset.kind, typed = $("typed");
 
 // The name is stored only while the page is away, so that a reload keeps it and a duplicated tab gets its own.
@@ -27,7 +27,8 @@ function arrange(parent, children) {
 
 async function call(route, body, options = {}) {
   const post = {method: "POST", headers: {"Content-Type": "application/json", "X-Requested-With": "Farfield"}, body: JSON.stringify(body), ...options};
-  const reply = await fetch(route, body && post).catch(() => { throw new Error("The service does not answer."); });
+  const reply = await fetch(route, body && post).catch(() => null);
+  if (!reply || FROM_A_PROXY.includes(reply.status)) throw new Error("The service does not answer.");
   const content = await reply.json().catch(() => null);
   if (!reply.ok) throw new Error(typeof content?.detail === "string" ? content.detail : `The service failed (${reply.status}).`);
   return content;
@@ -68,6 +69,7 @@ function settle(action) {
   if (state.problem) {
     tell("problem", state.problem);
     problemUntil = action.waits ? 0 : Date.now() + 5000; // someone who types quickly must still see it
+    Object.assign(cards.get(action.sample) ?? {}, {overtaken: null, toldOf: state.versions[action.sample]});
   } else if (action.waits) {
     correcting = null;
     cards.delete(action.sample);
@@ -82,7 +84,7 @@ function act(what, given = []) {
   } else {
     // What the service may well refuse stays on show until it has answered.
     const waits = Boolean(correcting) || what === "other" || (what === "label" && kind === "number" && !SURE_NUMBER.test(given[0]));
-    unsent.push({kind: what, sample: shown.sample, version: shown.version, given, waits});
+    unsent.push({kind: what, sample: shown.sample, version: cards.get(shown.sample)?.overtaken ?? shown.version, given, waits});
     if (!waits) hand = hand.filter(sample => sample !== shown.sample);
   }
   draw();
@@ -101,6 +103,9 @@ async function loadCard(sample) {
     const card = await call(about("card", sample));
     const figures = card.pictures.map(each => figure(...each));
     await Promise.all(figures.map(each => each.firstChild.decode()));
+    // Someone else has answered while it was on show. The next key was meant for the earlier version, and is refused.
+    const isOvertaken = slot.card && ["label", "labeller", "time"].some(each => card[each] !== slot.card[each]);
+    if (isOvertaken && card.version !== slot.toldOf) slot.overtaken ??= slot.card.version;
     Object.assign(slot, {card: {...card, sample, figures}, askedAt: version, loading: false});
     draw();
   } catch {
@@ -129,6 +134,7 @@ function draw() {
   const was = shown?.label ? (kind === "file" ? "accepted" : `labelled ${shown.label}`) : "skipped";
   tell("correcting", correcting && shown && `This one was ${was}${shown.labeller && ` by ${shown.labeller}`}${/^\d/.test(shown.time) ? ` on ${shown.time}` : ""}. A new answer replaces that.`);
   if (kind === "file") {
+    $("images").textContent = shown?.images.join("\n") ?? "";
     $("outline").textContent = shown?.outline ?? "";
     tell("outline-state", shown && !shown.problem && (shown.draft ? "It is still as the model drew it." : "It has been corrected."));
   }
@@ -230,7 +236,7 @@ function thumbnail(heading, [sample, version, label]) {
   const key = JSON.stringify([heading, sample, version, label]);
   if (!thumbnails.has(key)) {
     const image = element("img", {loading: "lazy", alt: "", src: `${about("thumbnail", sample)}&version=${version}`});
-    const caption = element("span", {}, kind === "number" && label ? label : sample.split("/").pop());
+    const caption = element("span", {}, element("bdi", {}, kind === "number" && label ? label : sample.split("/").pop()));
     thumbnails.set(key, element("button", {type: "button", title: sample, onclick: () => correct(sample)}, image, caption));
   }
   return thumbnails.get(key);

@@ -189,6 +189,7 @@ class Labelling:
         """What a person needs to label a sample. Of the model's answer it gives nothing away but an outline."""
         sample, mark = self.labels.samples[path], self.labels.mark(path)
         card = {"version": self.version(path), "pictures": {}, "names": self.names(mark.label)} | mark._asdict()
+        card["images"] = [str(each.absolute()) for each in sample.images]
         try:
             if self.form.kind == "file":
                 if not mark.label:

@@ -15,6 +15,7 @@ from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
 from farfield.data.layouts import read_dataset
 from farfield.data.splits import unseen
+from farfield.metrics.detection import SHARES
 from farfield.metrics.metric import Estimate
 from farfield.pipeline.learned import known_patients
 from farfield.pipeline.model import Model
@@ -25,6 +26,7 @@ from farfield.tasks.outcomes import Outcome
 @dataclass
 class Scored:
     estimate: Estimate | None = None
+    shares: dict[str, list[Estimate]] = field(default_factory=dict)  # the sensitivity and specificity for a class
     problems: list[str] = field(default_factory=list)  # the labels that `adapt` would leave out, and why
 
 
@@ -66,8 +68,11 @@ class Scorer:
                 outcomes = task.assess(self.model.module, ready, thorough=False)
                 self.outcomes |= {version: outcome for (_, version), outcome in zip(new, outcomes, strict=True)}
             metric = task.metric_for([entry.sample for entry, _ in fair], card.metric)
-            found = task.estimate([self.outcomes[version] for _, version in fair], metric)
+            outcomes = [self.outcomes[version] for _, version in fair]
+            found = task.estimate(outcomes, metric)
             scored.estimate = found if np.isfinite([found.value, found.low, found.high]).all() else None
+            if task.single_label:
+                scored.shares = {each.name: [*map(each.share, SHARES[:2])] for each in task.detections(outcomes)}
             return scored
 
     def _entry(self, sample: Sample, version: object) -> CachedSample:
