@@ -14,6 +14,7 @@ VIEWS, CROPS, CROP = 8, 2, 48  # a step takes so many views whole for their maps
 ON_OBJECT = 0.5  # share of the crops
 MIXING, NOISE = 0.3, 0.1  # of the standardized colour channels, anew at each step
 WARMUP = 0.1
+MOST_FAVOUR = 10  # how many times a rare class may count
 
 
 class Decoder(Method):
@@ -36,20 +37,26 @@ class Decoder(Method):
         assert isinstance(decoder, LightDecoder) and context.images is not None
         classes, side = context.network.architecture.classes, context.labels.shape[-1]
         cells = SUBCELLS * context.features.shape[1]
-        targets, loss = partial(_targets, classes=classes, depth=decoder.depth), partial(_loss, classes=classes)
+        targets = partial(_targets, classes=classes, depth=decoder.depth)
         parts = [slice(start, start + VIEWS) for start in range(0, len(context.labels), VIEWS)]
         wanted = (targets(torch.from_numpy(context.labels[part])) for part in parts)
         all_small = Rows(F.adaptive_avg_pool2d(each, cells).numpy() for each in wanted)
+        shares = torch.cat([torch.from_numpy(all_small[part].mean((2, 3))) for part in parts])  # of each view
+        shown = shares[:, :classes] > 0
+        chances = (shown * _favours(shown.sum(0))).amax(1).clamp_min(1)
+        loss = partial(_loss, weights=_favours(shares[:, :classes].sum(0)).view(-1, 1, 1).to(where))
         if not decoder.prior.any():  # one that has learned before goes on from there
-            shares = torch.from_numpy(sum(all_small[part].mean((2, 3)).sum(0) for part in parts) / len(all_small))
-            decoder.prior.copy_(shares[: len(decoder.prior)].clamp_min(1e-3).log().view(-1, 1, 1))
+            usual = shares.mean(0)[: len(decoder.prior)]
+            usual[1:classes] = usual[1:classes].mean()  # a short fit would not lift a rare class from its own share
+            decoder.prior.copy_(usual.clamp_min(1e-3).log().view(-1, 1, 1))
         optimizer = torch.optim.AdamW(
             decoder.train().parameters(), self.settings.lr, (0.9, 0.99), weight_decay=0.05, fused=True
         )
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda at: min((at + 1) / WARMUP, steps - at) / steps)
         crop = min(CROP, side)
         for _ in range(steps):
-            views, stored = torch.randint(len(all_small), (VIEWS,)), (context.features, context.images, context.labels)
+            views = torch.multinomial(chances, VIEWS, replacement=True)
+            stored = context.features, context.images, context.labels
             maps, images, masks, small = (torch.from_numpy(each[views.numpy()]) for each in (*stored, all_small))
             mean, spread = colour_statistics(images / 255)
             owners, corners = torch.arange(VIEWS).repeat_interleave(CROPS), _corners(small[:, :classes], side, crop)
@@ -76,23 +83,38 @@ def _targets(labels: Tensor, classes: int, depth: bool) -> Tensor:
     return torch.stack([*((masks == each).float() for each in range(classes)), *depths], 1)
 
 
-def _loss(logits: Tensor, targets: Tensor, classes: int) -> Tensor:
-    loss = _class_loss(logits[:, :classes], targets[:, :classes])
-    return loss + depth_loss(logits[:, -1], *targets[:, classes:].unbind(1)) if logits.shape[1] > classes else loss
+def _favours(amounts: Tensor) -> Tensor:
+    """How much each class counts: 1 for the background and the commonest other, and more for a rarer one."""
+    favours = ((amounts[1:].max() + 1e-9) / (amounts + 1e-9)).sqrt().clamp(1, MOST_FAVOUR)
+    favours[0] = 1
+    return favours
 
 
-def _class_loss(logits: Tensor, shares: Tensor) -> Tensor:
+def _loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """`weights` are (classes, 1, 1). They hold for the depths too, as an object without a depth is not counted."""
+    shares, depths = targets[:, : len(weights)], targets[:, len(weights) :]
+    loss = _class_loss(logits[:, : len(weights)], shares, weights)
+    if not depths.numel():
+        return loss
+    weighed = depths * (1 + ((weights - 1) * shares).sum(1, keepdim=True))
+    return loss + depth_loss(logits[:, -1], *weighed.unbind(1))
+
+
+def _class_loss(logits: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
     """Cross-entropy and the batch's soft Dice. Unlike labels, `shares` keep thin things on a coarse grid."""
     logs = logits.log_softmax(1)
     found, true = logs[:, 1:].exp() * shares.sum(1, keepdim=True), shares[:, 1:]
     overlap = (2 * (found * true).sum((0, 2, 3)) + 1) / ((found + true).sum((0, 2, 3)) + 1)
-    return 1 - overlap.mean() - (logs * shares).sum(1).mean()
+    # Dice would reward a class that this batch lacks for vanishing everywhere, and it would not come back.
+    overlap = torch.where(true.sum((0, 2, 3)) > 0, overlap, 1)
+    return 1 - overlap.mean() - (weights * logs * shares).sum(1).mean()
 
 
 def _corners(small: Tensor, side: int, crop: int) -> Tensor:
-    """(views × CROPS, 2) tops and lefts. Some crops lie around the foreground of the `small` masks."""
+    """(views × CROPS, 2) tops and lefts. Some crops lie on the `small` masks' foreground, on each class as often."""
     cells, count = small.shape[-1], len(small) * CROPS
-    cell = torch.multinomial((small[:, 1:].sum(1) > 0.2).flatten(1) + 1e-9, CROPS, replacement=True).flatten()
+    chances = F.normalize((small[:, 1:] > 0.2).flatten(2).float(), p=1, dim=2).sum(1)
+    cell = torch.multinomial(chances + 1e-12, CROPS, replacement=True).flatten()
     near = (torch.stack([cell // cells, cell % cells], 1) + 0.5) * side / cells + 0.8 * crop * (
         torch.rand(count, 2) - 0.5
     )
