@@ -294,6 +294,34 @@ def test_separating_in_bands_joins_objects_across_the_seams(monkeypatch):
     assert len(separation.separated(0 * mask, depth).classes) == 0
 
 
+def test_a_ripple_splits_no_wide_object_and_a_patch_of_another_class_on_it_is_none():
+    rows, columns = np.indices((150, 214))
+    numbered = np.pad(discs()[1], ((0, 102), (150, 0))) + 13 * (np.hypot(rows - 75, columns - 75) < 70)
+    mask = (numbered > 0) + (numbered == 13) * 1
+    ripple = 10 * np.sin(rows / 2) * np.sin(columns / 2) * (mask == 2)
+    depth = (objects.depths(numbered).clip(0, 70) + ripple).clip(0).astype(np.uint8)
+    mask[40:45, 73:78] = 3
+    assert np.bincount(separation.separated(mask, depth).classes).tolist() == [0, 12, 1]
+
+
+def test_a_decoder_learns_a_small_class_that_few_pictures_show(tmp_path):
+    for number in range(12):
+        image, numbered = discs(number, shape=(64, 64))
+        mask = numbered.clip(0, 1)
+        if number % 3 == 0:
+            place = np.s_[52:57, 8 + 4 * number : 13 + 4 * number]
+            image[place], mask[place] = (250, 40, 250), 2
+        for folder, pixels in (("images", image), ("masks", mask)):
+            save(tmp_path / f"data/{'ab'[number > 8]}/{folder}/{number}.png", pixels)
+    options = {"preset": "frozen", "method": "decoder", "backbone": "tiny", "weights": "none", "size": 64}
+    settings = {"decoder.steps": 60, "train.views": 0}
+    model = farfield.train(
+        tmp_path / "data", out=tmp_path / "run", target="b", device="cpu", settings=settings, **options
+    )
+    (prediction,) = farfield.load(model).predict(tmp_path / "data/b/images/9.png")
+    assert (prediction.mask[52:57, 44:49] == 2).mean() > 0.5 and (prediction.mask == 2).sum() < 75
+
+
 def test_a_label_keeps_its_class_and_its_depth():
     labels = packed(torch.tensor([0, IGNORED, 3, 200, 2]).short(), torch.tensor([0, 7, 100, 1, 0]).short())
     classes, depths, known = unpacked(labels)
