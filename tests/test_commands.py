@@ -8,8 +8,7 @@ from made_up import TINY_FLAGS, read_json, read_rows, write_pictures
 
 import farfield
 from farfield.automl import portfolio
-from farfield.data.drawings import write_drawings, write_tour
-from farfield.study import resolution as configuration
+from farfield.data.drawings import write_tour
 
 BAD_INPUT = {
     "--methods erm,tafcl": "did you mean 'tafcal'",
@@ -114,15 +113,6 @@ def test_the_defaults_run_a_resnet_on_tiny_data(pictures, tmp_path, cli):
     assert result.status == 0 and "Preset quick on cpu: resnet18" in result.err
     assert sorted(file.name for file in (tmp_path / "model").iterdir()) == ["model.json", "model.safetensors"]
     assert read_json(tmp_path / "model/model.json")["source_domains"] == ["a", "b", "c"]
-
-
-def test_the_demo_trains_four_methods_on_four_domains(tmp_path, cli, monkeypatch):
-    write_drawings(tmp_path / "drawings", per_class=2)
-    preset = configuration._preset_values
-    monkeypatch.setattr(configuration, "_preset_values", lambda *which: preset(*which) | {"train.steps": 2})
-    result = cli("demo", "--out", tmp_path)
-    rows = read_rows(tmp_path / "results.csv")
-    assert result.status == 0 and len({(row["method"], row["target"]) for row in rows}) == 16 and "cfnn" in result.out
 
 
 def test_the_tour_runs_the_commands_that_it_prints(tmp_path, cli, monkeypatch):

@@ -69,26 +69,29 @@ class Section(BaseModel):
 
 class DataSettings(Section):
     layout: str | None = Field(
-        None, description="classes, masks, annotations, manifest, parquet, split-lists or wmh; default, found"
+        None,
+        description="classes, masks, annotations, manifest, parquet, split-lists or wmh. Default: detected",
     )
     path: Names | None = Field(None, description="Column or folder of the images; several for modalities")
     label: str | None = Field(None, description="Manifest column of the classes")
     labels: Names | None = Field(None, description="Manifest columns of 0 and 1, for several labels a sample")
-    multilabel: bool | None = Field(None, description="A sample may have several labels; default, found")
+    multilabel: bool | None = Field(None, description="A sample may have several labels. Default: detected")
     blanks: Literal["negative", "unknown"] | None = Field(
-        None, description="What an empty cell means among several labels; default, what the table shows"
+        None, description="What an empty cell means among several labels. Default: what the table shows"
     )
-    classes: Names | None = Field(None, description="Labels such as NA that are classes; default, a model's own")
+    classes: Names | None = Field(None, description="Labels such as NA that are classes. Default: a model's own")
     value: str | None = Field(None, description="Manifest column of the numbers to predict")
-    decimal: Literal["point", "comma"] | None = Field(None, description="Decimal mark of those numbers; default, found")
+    decimal: Literal["point", "comma"] | None = Field(
+        None, description="Decimal mark of those numbers. Default: detected"
+    )
     keep_outliers: bool = Field(False, description="Accept numbers that lie very far from all others")
     mask: str | None = Field(None, description="Manifest column of the masks, or a word in their folder or names")
     domain: str | None = Field("auto", description="Manifest column of the domains, or none; auto goes by its name")
     group: str | None = Field("auto", description="Manifest column of the patients, or none; auto goes by its name")
-    global_ids: bool | None = Field(None, description="One id at two sites is one patient; default, found")
+    global_ids: bool | None = Field(None, description="One id at two sites is one patient. Default: detected")
     split: str | None = Field(None, description="Manifest column that says train, val or test")
     group_pattern: str | None = Field(None, description="Regular expression that finds the patient in a file's name")
-    modalities: Names | None = Field(None, description="Those to use of a layout's modalities; default, all found")
+    modalities: Names | None = Field(None, description="The modalities to use. Default: all that are found")
     as_classes: bool = Field(False, description="Take folders and labels as classes, whatever else they look like")
     accept_drafts: bool = Field(False, description="`adapt` also learns from predicted masks that nobody changed")
     bands: Bands | None = Field(None, description="Up to three of a picture's bands or pages, counted from 1")
@@ -100,25 +103,27 @@ class DataSettings(Section):
     detail: Annotated[int, Field(ge=8, le=2048)] | None = Field(
         None, description="Shrink every picture to this side first, so that none is sharper than another"
     )
-    ct: bool | None = Field(None, description="The scans are CT, in Hounsfield units; default, found")
+    ct: bool | None = Field(None, description="The scans are CT, in Hounsfield units. Default: detected")
     ct_window: Interval | None = Field(
-        None, description="Hounsfield units seen, as -150,250; default, the foreground's or -1000,400"
+        None, description="Range of Hounsfield units to see, as -150,250. Default: that of the masks, or -1000,400"
     )
     pixel_size: Annotated[PositiveFloat, BeforeValidator(_in_millimetres)] | None = Field(
-        None, description="Of pictures with masks, as 0.25um or 2mm; default, what DICOM, OME or ImageJ's TIFF says"
+        None, description="Size of a pixel in pictures to segment, such as 0.25um or 2mm. Default: what the file says"
     )
     scale: PictureScale = Field(
         "auto", description="A segmenter takes a picture as a wider field, a finer photograph, or so many times finer"
     )
     ignore: MaskValue | Literal["auto"] | None = Field("auto", description="Mask value that neither trains nor scores")
-    background: MaskValue | None = Field(None, description="Mask value or #rrggbb of the background; default, found")
+    background: MaskValue | None = Field(None, description="Mask value or #rrggbb of the background. Default: detected")
     names: Names | None = Field(
-        None, description="Of mask values, as 128=cytoplasm,255=nucleus; annotations of other names are background"
+        None, description="Names for mask values, as 128=cytoplasm,255=nucleus. Other annotations become background"
     )
     instances: bool | None = Field(
         None, description="Mask values number the objects of one class; false also learns outlines as mere regions"
     )
-    palette: Literal["auto", "index", "colour"] = Field("auto", description="What counts in a mask with a palette")
+    palette: Literal["auto", "index", "colour"] = Field(
+        "auto", description="Whether a palette's indices or its colours are a mask's classes"
+    )
     recode: Literal["ask"] | Names | None = Field(
         "ask", description="A site's mask values to change, as south:0=255,south:255=0; none takes all as they are"
     )
@@ -138,11 +143,15 @@ class ModelSettings(Section):
     weights: str = Field("auto", description="auto, none, a timm or Hugging Face name, a file or a Farfield model")
     size: int = Field(224, ge=16, le=2048, description="Side of the input, or of a window in segmentation")
     planned: bool = Field(False, description="Segmentation: draw the settings that are not given from the sources")
-    dimensions: Literal[2, 3] = Field(2, description="Of a segmenter's windows and convolutions; 3 is for scans")
-    slices: PositiveInt = Field(1, description="Of a scan in one input; in 2D, an odd number that become channels")
-    columns: Annotated[int, Field(ge=16, le=2048)] | None = Field(None, description="Of a window that is not square")
+    dimensions: Literal[2, 3] = Field(2, description="Whether a segmenter works in 2D, or in 3D for scans")
+    slices: PositiveInt = Field(
+        1, description="Slices of a scan in one input. In 2D they become channels, and must be odd in number"
+    )
+    columns: Annotated[int, Field(ge=16, le=2048)] | None = Field(
+        None, description="Width of a window that is not square"
+    )
     spacing: Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], AS_LIST] | None = Field(
-        None, description="Millimetres between slices (in 3D only), rows and columns; default, the sources' median"
+        None, description="Millimetres between slices (in 3D only), rows and columns. Default: the sources' median"
     )
     scale: PositiveFloat = Field(1, description="Segmentation: 0.5 halves each picture before windows are cut")
     whole: bool = Field(False, description="Segmentation: resize each picture to the window")
@@ -199,19 +208,22 @@ class TrainSettings(Section):
     validations: int | None = Field(None, ge=10, description="Default: one an epoch, and at least ten")
     validate_every: PositiveInt | None = Field(None, description="Steps between validations, unless validations is set")
     val_mean: Literal["samples", "domains"] = Field("samples", description="domains: each source counts the same")
-    val_slices: PositiveInt | None = Field(None, description="Slices of a scan that choose the checkpoint; default all")
+    val_slices: PositiveInt | None = Field(
+        None, description="Slices of a scan that choose the checkpoint. Default: all"
+    )
     select: Literal["best", "last"] = Field("best", description="Keep the best checkpoint on validation, or the last")
     metric: str = Field(
-        "auto", description="What selects, such as accuracy or dice; auto is balanced for uneven classes"
+        "auto",
+        description="Score that chooses the model, such as dice. auto is balanced for uneven classes",
     )
     views: NonNegativeInt = Field(
         0, description="For a method that is fitted in one go: augmented views of each sample, beside the plain one"
     )
     class_weights: Literal["auto", "none", "balanced"] = Field("auto", description="auto: balanced if very uneven")
     sensitivity: Annotated[float, Field(gt=0, lt=1)] | None = Field(
-        None, description="That the threshold of each label, or of one of two classes, must reach"
+        None, description="Share of the true cases to find, for each label or one of two classes"
     )
-    positive: str | None = Field(None, description="The one of two classes that is to be found; default, by its name")
+    positive: str | None = Field(None, description="The one of two classes that is to be found. Default: by its name")
     cross_entropy: NonNegativeFloat = Field(0, description="Segmentation: weight of cross-entropy beside the Dice loss")
     precision: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description="auto: bfloat16 where it is native, float16 on older GPUs"
@@ -222,7 +234,7 @@ class RunSettings(Section):
     """These change no result, so they may differ when a run is resumed."""
 
     workers: NonNegativeInt | None = Field(
-        None, description="Threads that read batches; default 0 if the data lies on the device, else 4"
+        None, description="Threads that read batches. Default: 0 if the data lies on the device, else 4"
     )
     checkpoint_minutes: NonNegativeFloat = Field(3, description="Longest time between checkpoints")
     tensorboard: bool = Field(False, description="Log the curves for TensorBoard in the run's folder")
@@ -231,11 +243,13 @@ class RunSettings(Section):
 class AutoSettings(Section):
     """Of `auto` as a whole, so no run stores them."""
 
-    candidates: Names | None = Field(None, description="Try only these, in this order; default, all that suit")
+    candidates: Names | None = Field(None, description="Try only these, in this order. Default: all that suit")
     balance: str | None = Field(
         None, description="site, or a manifest's column: leave out samples until it says nothing of the class"
     )
-    review_accuracy: float = Field(0.95, gt=0, le=1, description="What the pictures not marked for review should reach")
+    review_accuracy: float = Field(
+        0.95, gt=0, le=1, description="Accuracy to aim at among the answers not marked for review"
+    )
     milliseconds: PositiveFloat | None = Field(
         None, description="Longest time that the model may take for one input here"
     )

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 POOLED = "The headline pools all samples, so a large site counts more in it than in the mean of the rows above."
 NESTED = (
-    f"The headline is a mean over these rows, in which one with under {FULL_SITE} samples counts less. Where the other "
-    "sites would have chosen another model for a site, that model's score counts instead, so the two can differ."
+    f"The headline is the mean of the sites' scores. A site with under {FULL_SITE} samples counts less. So that a "
+    "lucky choice of networks cannot flatter it, that choice was made again for each site, from the other sites' "
+    "scores alone. The headline can therefore differ from the mean of the rows above."
 )
 
 
