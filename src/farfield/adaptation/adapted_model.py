@@ -50,7 +50,10 @@ def adapted_model(choice: Choice, parent: Model) -> Model:
 
 
 def _set_confidence(card: ModelCard, choice: Choice, scored: Scored | None) -> None:
-    """Without labels the temperature stays. Unless labels back a rule, as many go to review as the parent sent."""
+    """Set the card's temperature and its threshold for review.
+
+    Without labels the temperature stays. Unless labels back a rule, as many go to review as the parent sent.
+    """
     threshold = card.source_statistics.threshold if card.source_statistics else None
     inherited = card.review or Review(below=threshold or USUAL_THRESHOLD, accuracy=0)
     if not choice.method:
@@ -80,7 +83,7 @@ def _set_confidence(card: ModelCard, choice: Choice, scored: Scored | None) -> N
 
 
 def backed_review(probabilities: np.ndarray, scored: Scored, at_site: np.ndarray, aim: float) -> Review | None:
-    """From the labelled samples' `probabilities`, and the confidence of all answers `at_site`.
+    """Choose the threshold for review, from the labelled samples' `probabilities` and the confidences `at_site`.
 
     A few labels cannot back a high `aim`. Then as many answers are marked as are likely wrong, and the rest
     get the accuracy that can be backed. There is no rule if guessing would reach that.

@@ -14,7 +14,7 @@ LEAST_SAMPLES, MOST_SAMPLES = 32, 256
 
 
 def layers(predictor: Predictor) -> list[nn.BatchNorm2d | nn.BatchNorm3d]:
-    """Those that may change. A frozen backbone is shared with other models."""
+    """Return the batch-norm layers that may change. Those of a frozen backbone may not, as other models share it."""
     return [
         layer
         for network in predictor.networks
@@ -25,7 +25,10 @@ def layers(predictor: Predictor) -> list[nn.BatchNorm2d | nn.BatchNorm3d]:
 
 
 def blend_batch_norm(model: SiteModel) -> None:
-    """Each layer is blended before it acts, so the deeper ones measure the input that they will get."""
+    """Blend each batch-norm layer's statistics with the site's.
+
+    Each layer is blended before it acts, so the deeper ones measure the input that they will get.
+    """
     entries = model.entries
     entries = entries[: min(MOST_SAMPLES, max(LEAST_SAMPLES, len(entries) // 3))]
     with ExitStack() as hooks:

@@ -22,7 +22,10 @@ LEAST_PRIOR = 0.05
 
 @torch.no_grad()
 def centre_logits(model: SiteModel) -> None:
-    """Each network also loses its own lean, so that none outvotes the others by being sure of one class throughout."""
+    """Take the site's offset out of the model's scores.
+
+    Each network's own offset goes too, so that none outvotes the others by being sure of one class throughout.
+    """
     task, taught = model.task, {entry.info.digest for entry in model.labelled}
     entries = [*model.labelled, *(entry for entry in model.entries if entry.info.digest not in taught)]
     heads, received = [each.head for each in model.networks], model.read(entries).at_heads
@@ -43,7 +46,7 @@ def contests_of(task: Task) -> ContestCalibrator:
 def site_shifts(
     card: ModelCard, logits: np.ndarray, mix: Mapping[str, float], targets: np.ndarray | None = None
 ) -> list[Shift]:
-    """For each contest, from a site's (N, outputs) logits and the `targets` of its first samples."""
+    """Estimate the shift of each contest, from a site's (N, outputs) logits and the `targets` of its first samples."""
     calibrator = contests_of(card.make_task())
     contests = calibrator.contests(logits)
     winners = np.full(contests.shape[:2], UNKNOWN)
@@ -77,7 +80,7 @@ def _clusters_of(card: ModelCard, contest: int, scores: np.ndarray) -> Clusters:
 
 
 def with_moved_thresholds(card: ModelCard, shifts: Sequence[Shift]) -> list[Step]:
-    """The card's steps for scores that have been centred, but still lie closer together than at the sources.
+    """Return the card's steps for scores that have been centred, but still lie closer together than at the sources.
 
     A threshold for a wanted sensitivity keeps its place within the cluster of what is to be found.
     """
@@ -100,7 +103,7 @@ def with_moved_thresholds(card: ModelCard, shifts: Sequence[Shift]) -> list[Step
 
 
 def assumption(task: Task, shifts: Sequence[Shift], is_given: bool) -> str:
-    """A sentence on the mix that the calibration rests on."""
+    """Say in a sentence which mix of classes the calibration assumed."""
     shares = {
         name: shifts[place[0]].mix[place[1]] for name in task.classes if (place := contests_of(task).place_of(name))
     }

@@ -38,7 +38,7 @@ class Choice:
 
     @property
     def gain(self) -> tuple[float, float] | None:
-        """Over the parent on the same labelled samples, and its 95% margin."""
+        """The gain over the parent on the same labelled samples, and its 95% margin."""
         return self.scores[self.method].gain_over(self.scores["parent"]) if self.method and self.scores else None
 
     def _scores(self) -> list[str]:
@@ -70,7 +70,10 @@ def refuse_request(parent: SiteModel, method: str | None) -> None:
 
 
 def choose(parent: SiteModel, asked: str | None = None) -> Choice:
-    """The `parent` stays as it is. A method that is `asked` for needs no evidence of a gain."""
+    """Choose a method for the site, and apply it to a copy of the `parent`.
+
+    A method that is `asked` for needs no evidence of a gain.
+    """
     lack = _too_few_labels(parent)
     if not lack and (not asked or methods.LABELS in methods.needs_of(asked) or asked.endswith("centre")):
         return _with_labels(parent, asked)
@@ -98,7 +101,10 @@ def _too_few_labels(parent: SiteModel) -> str | None:
 
 
 def _with_labels(parent: SiteModel, asked: str | None) -> Choice:
-    """A few labels cannot choose among many methods. One learns from them, and failing that they test the default."""
+    """Try the one method that learns from labels and, if it harms, the default for no labels.
+
+    A few labels could not choose among more.
+    """
     before = cross_validation.score(parent)
     scores = {"parent": before}
     if method := asked or methods.for_labels(parent):
@@ -117,7 +123,7 @@ def _with_labels(parent: SiteModel, asked: str | None) -> Choice:
 
 
 def promises_gain(after: Scored, before: Scored) -> bool:
-    """Whether the usual gain and the gain on the labels are above zero together, each weighted by its precision.
+    """Say whether a gain is likely, by weighing the gain on the labels and the usual gain, each by its precision.
 
     A test on a few labels alone throws true gains away. Here they overrule what is usual only as they grow many.
     """
@@ -135,7 +141,10 @@ def _without_labels(parent: SiteModel, asked: str | None) -> Choice:
 
 
 def _default(parent: SiteModel) -> str | None:
-    """A network that was trained whole changes more with the site than its scores' offset."""
+    """Return the method to use without labels.
+
+    A network that was trained whole needs more than a correction of its scores' offset.
+    """
     trained = ["batch-norm+centre" if parent.mix else "batch-norm+prototypes"] if parent.task.single_label else []
     return next(iter(methods.possible([*trained, "centre"], parent)), None)
 

@@ -22,7 +22,10 @@ FINAL_SHARES = 3  # of the time that a fold gets, for training on all labels and
 
 @dataclass(frozen=True)
 class Scored:
-    """Each array has a row for each labelled sample that is no draft, in the site's order."""
+    """A model's results on the site's labels.
+
+    Each array has a row for each labelled sample that is no draft, in the site's order.
+    """
 
     metric: str
     results: np.ndarray
@@ -44,7 +47,10 @@ class Scored:
         return metric.sign * metric.perfect - self.merit()
 
     def gain_over(self, other: "Scored") -> tuple[float, float]:
-        """The paired difference and its 95% margin: Student's, with the bootstrap's error over two patients or more."""
+        """Return the paired difference and its 95% margin.
+
+        The margin is Student's, with the bootstrap's error over two patients or more.
+        """
         count = len(set(self.patients))
         error = resampled(lambda rows: self.merit(rows) - other.merit(rows), self.patients).std()
         margin = special.stdtrit(count - 1, (1 + LEVEL) / 2) * error * np.sqrt(count / (count - 1))
@@ -53,13 +59,16 @@ class Scored:
 
 
 def folds(labelled: Sequence[CachedSample]) -> list[list[int]]:
-    """Each class is dealt out evenly. A patient, or the copies of a picture, stay in one fold."""
+    """Split the labelled samples into folds.
+
+    Each class is dealt out evenly. A patient, or the copies of a picture, stay in one fold.
+    """
     dealt = sorted(units_of(list(labelled)), key=lambda unit: fold(labelled[unit[0]].sample.label or ""))
     return [[index for unit in dealt[start::FOLDS] for index in unit] for start in range(min(FOLDS, len(dealt)))]
 
 
 def score(model: SiteModel, method: str | None = None) -> Scored:
-    """Of the model as it is, or of a `method` that learns from labels, by cross-validation."""
+    """Score the model as it is, or cross-validate a `method` that learns from labels."""
     labelled, task, found = model.labelled, model.task, dict[int, Outcome]()
     parts = folds(labelled) if method else [list(range(len(labelled)))]
     parts = [part for part in parts if not all(labelled[index].sample.is_draft for index in part)]

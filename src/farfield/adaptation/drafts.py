@@ -12,7 +12,7 @@ from farfield.tasks import Task
 
 
 def untouched(samples: Sequence[Sample]) -> set[Sample]:
-    """Those whose mask's file says what Farfield wrote into it."""
+    """Return the samples whose mask's file still holds what Farfield wrote into it."""
     files = {each.mask for each in samples if each.mask}
     ledgers = {folder: read_ledger(folder) for folder in {file.parent for file in files}}
     written = {file: ledgers[file.parent].get(file.name) for file in files}

@@ -33,7 +33,10 @@ def shares_by_class(card: ModelCard, probabilities: np.ndarray) -> dict[str, flo
 
 
 def kept_of(answer: Answer, task: Task) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The style, the features and a classifier's probabilities. Masks would fill the memory."""
+    """Return what `check` keeps of an answer: the style, the features and a classifier's probabilities.
+
+    Masks would fill the memory.
+    """
     return answer.style, answer.features, answer.values if task.single_label else None
 
 
@@ -45,7 +48,10 @@ def _on_change(share: float) -> str:
 
 
 def site_shift(card: ModelCard, styles: np.ndarray, patients: np.ndarray) -> float | None:
-    """A patient's samples are alike, so each patient counts once."""
+    """Measure how far the site's average style lies from the sources'.
+
+    A patient's samples are alike, so each patient counts once.
+    """
     if card.familiarity is None:
         return None
     places = np.unique(patients, return_inverse=True)[1]
@@ -68,7 +74,10 @@ class Findings:
 
     @property
     def distances(self) -> np.ndarray | None:
-        """Of each sample, where 1 is what 99% of the sources' validation data keeps. Without that, they only rank."""
+        """Each sample's distance from the sources' style, on a scale on which 99% of validation samples are below 1.
+
+        For a model without that threshold, the distances only rank the samples.
+        """
         known = self.card.familiarity
         return known.distances(self.styles) / (known.threshold or 1) if known else None
 
@@ -118,7 +127,7 @@ class Findings:
         return found | {"labels_for_five_points": pin, "verdict": sentences}
 
     def would_change(self, probabilities: np.ndarray) -> float:
-        """The share of the answers that calibrating the site would change; 0 where `adapt` would leave the model."""
+        """Return the share of the answers that `adapt` would change by calibrating the site."""
         if not self.unfamiliar_site or len(probabilities) < self.card.make_task().least_unlabelled():
             return 0.0
         scores = logits(probabilities)
@@ -126,7 +135,7 @@ class Findings:
         return float(np.mean((scores - shift.offset).argmax(1) != scores.argmax(1)))
 
     def expected_accuracy(self, probabilities: np.ndarray) -> tuple[list[float] | None, str]:
-        """The estimate and the ends of its range, or None; and a sentence that says so."""
+        """Estimate the accuracy here. Return it with the ends of its range, or None, and a sentence that says so."""
         sources, unknown = self.card.source_statistics, "Its accuracy here is unknown"
         if self.card.verdict and not self.card.verdict.score.works:
             return None, f"{unknown}: the confidence of a model that is not shown to work says nothing."
@@ -144,7 +153,7 @@ class Findings:
         return [value, low, high], expect
 
     def _thresholded(self, probabilities: np.ndarray, sources: SourceStatistics) -> tuple[float, float, float]:
-        """The share of the answers that reach the sources' threshold of confidence (Garg et al., ICLR 2022).
+        """Return the share of the answers that reach the sources' threshold of confidence (Garg et al., ICLR 2022).
 
         At an unfamiliar site a model is often sure and wrong. There the site's own prototypes must agree too,
         and the range is wider: the accuracy may have fallen twice as far as the confidence shows.
@@ -165,13 +174,19 @@ class Findings:
 
     @property
     def unfamiliar_site(self) -> bool | None:
-        """None where no difference shows, but either side has too few patients to show any but a large one."""
+        """Whether the site's average style differs from the sources'.
+
+        It is None where no difference shows, but either side has too few patients to show any but a large one.
+        """
         if self.shift is not None and self.shift > 1:
             return True
         return None if self.unfamiliar_samples is None or len(set(self.patients.tolist())) < FEW_SAMPLES else False
 
     def _on_style(self) -> list[str]:
-        """The first sentence weighs both the site's average and its single samples, so that neither contradicts it."""
+        """Say how the site's style compares with the sources'.
+
+        The first sentence weighs both the site's average and its single samples, so that neither contradicts it.
+        """
         if self.card.familiarity is None:
             return ["This model cannot tell whether the site is unfamiliar, as it was trained without validation data."]
         adapted = self.card.adaptation and self.card.adaptation.method

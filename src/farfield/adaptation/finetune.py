@@ -61,7 +61,7 @@ def fine_tune(model: SiteModel) -> None:
 
 
 def _guessed(model: SiteModel) -> list[CachedSample]:
-    """The surest of the unlabelled pictures in each class, labelled with the model's answer."""
+    """Return the surest of the unlabelled pictures in each class, labelled with the model's answer."""
     probabilities = model.probabilities()
     known = {entry.info.digest for entry in model.labelled}
     free = np.array([entry.info.digest not in known for entry in model.entries])

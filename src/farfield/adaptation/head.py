@@ -16,7 +16,10 @@ BIAS = 0.25  # the constant feature; below 1, the bias changes less readily than
 
 @torch.no_grad()
 def refit_head(model: SiteModel) -> None:
-    """Only the classes that have labels compete, or else those without would be taught away."""
+    """Refit the last layer to the site's labels.
+
+    Only the classes that have labels compete, or else the model would unlearn the others.
+    """
     centre_logits(model)
     present, labels = np.unique([model.task.target(entry, None) for entry in model.labelled], return_inverse=True)
     sizes = np.bincount(labels)

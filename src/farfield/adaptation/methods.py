@@ -64,7 +64,7 @@ def possible(methods: Iterable[str], model: SiteModel) -> list[str]:
 
 
 def for_labels(model: SiteModel) -> str | None:
-    """The task's first method that learns from labels and suits the model."""
+    """Return the task's first method that learns from labels and suits the model."""
     return next((each for each in possible(model.task.adaptations, model) if LABELS in METHODS[each].needs), None)
 
 
@@ -76,7 +76,7 @@ def refuse_impossible(method: str, model: SiteModel) -> None:
 
 
 def applied(method: str, model: SiteModel) -> SiteModel:
-    """A changed copy."""
+    """Return a copy of the model to which the method has been applied."""
     model = model.copy()
     for part in parts_of(method):
         METHODS[part].apply(model)

@@ -13,7 +13,10 @@ SLACK = 0.05  # by which rough shares may miss a sum of one
 
 
 def read_mix(given: str | Mapping[str, float], task: Task) -> dict[str, float]:
-    """The shares by the model's own names. Where a sample has one class, those not named share the rest evenly."""
+    """Read `--mix` into shares under the model's own class names.
+
+    Where a sample has one class, those not named share the rest evenly.
+    """
     if "centre" not in task.adaptations:
         raise InputError(f"--mix is for a model of classes or labels, and this one does {task.name}: leave it out.")
     if isinstance(given, str):

@@ -44,7 +44,10 @@ def new_classes(dataset: Dataset, task: Task, path: Path) -> list[str]:
 
 @torch.no_grad()
 def with_classes(model: Model, added: list[str]) -> Model:
-    """A copy whose heads have room for these classes. Their logit is the others' mean, so it never answers them."""
+    """Return a copy whose heads have room for these classes.
+
+    Their logit is the others' mean, so it never answers them.
+    """
     classes, networks = [*model.classes, *added], model.module.members
     networks = copy.deepcopy(networks, {id(each.backbone): each.backbone for each in networks})
     card = model.card.model_copy(update={"classes": classes, "source_statistics": None}, deep=True)

@@ -24,7 +24,10 @@ def too_few(parent: SiteModel) -> str | None:
 
 
 def one_class(parent: SiteModel) -> str | None:
-    """Scores that all lie where one class does could as well be a site of that class, which no calibration can tell."""
+    """Return a reason not to adapt, if the scores all lie where one class does.
+
+    The site may then hold only that class, which no calibration can tell from a shift.
+    """
     clusters = parent.card.clusters[0] if parent.card.clusters else None
     if parent.mix or not parent.task.single_label:
         return None
@@ -45,7 +48,10 @@ def one_class(parent: SiteModel) -> str | None:
 
 
 def few_classes(parent: SiteModel) -> str | None:
-    """A site's own statistics would push the answers toward classes that it does not hold."""
+    """Return a reason not to adapt, if the site seems to lack classes.
+
+    Its own statistics would push the answers toward classes that it does not hold.
+    """
     classes = parent.card.classes
     if not parent.task.single_label:
         return None
@@ -61,7 +67,7 @@ def few_classes(parent: SiteModel) -> str | None:
 
 
 def only_classes(probabilities: np.ndarray, sources: SourceStatistics | None, trained_backbone: bool) -> list[int]:
-    """The one or two classes that take most of the answers that the others get at the sources, if there are such.
+    """Return the one or two classes that take most of the answers that the others get at the sources, if any.
 
     A shift scatters unsure answers over all classes, so the sure ones tell more; but easy classes crowd those at any
     site. The spread tells the cases apart, where a trained backbone has drawn each class together tightly enough.
@@ -81,7 +87,10 @@ def only_classes(probabilities: np.ndarray, sources: SourceStatistics | None, tr
 
 
 def _blending_shows_more_classes(parent: SiteModel) -> bool:
-    """A shift can fold classes into each other. Undoing it spreads them out again, which no two classes would do."""
+    """Say whether blending batch norm spreads the answers over more classes.
+
+    That happens if a shift had merged classes, and not if the site really has only two.
+    """
     sources = parent.card.source_statistics
     if not sources or len(sources.shares) < 3 or len(sources.spreads) < 2:
         return False

@@ -32,13 +32,13 @@ def use_prototypes(model: SiteModel) -> None:
 
 
 def _lead(logits: torch.Tensor) -> torch.Tensor:
-    """The usual lead of the first class over the second."""
+    """Return the usual lead of the first class over the second."""
     first, second = logits.topk(2).values.T
     return (first - second).mean()
 
 
 def prototype_head(features: np.ndarray, probabilities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (classes, width) weight and the bias, from (N, width) features and a model's (N, classes) answers."""
+    """Return the (classes, width) weight and the bias, from (N, width) features and a model's (N, classes) answers."""
     mean = features.mean(0, dtype=np.float64)
     centred, count = features - mean, len(features)
     for _ in range(ROUNDS):

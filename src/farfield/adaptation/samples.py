@@ -20,7 +20,7 @@ from farfield.tasks import Task
 
 
 def usable_samples(given: Sequence[Sample], task: Task, path: Path, accept_drafts: bool = False) -> list[Sample]:
-    """All that have a label that may teach the model, and as many of the others as the methods look at."""
+    """Return all samples whose label may teach the model, and as many of the others as the methods look at."""
     # The labels of a test split stay unused, so that it can score the new model.
     samples = [
         each.without_answers(but="" if each.splits == ("test",) else task.label_field or task.label_column)
@@ -63,7 +63,7 @@ def _without_drafts(samples: list[Sample]) -> list[Sample]:
 
 
 def read_samples(samples: Sequence[Sample], task: Task, problems: list[str], skip_bad: bool) -> list[CachedSample]:
-    """`problems` are those that are known already."""
+    """Decode the samples for this task. `problems` are those that are known already."""
     entries, unreadable = read_all(samples, task.preprocessing.decoding)
     usable, problems = [], [*problems, *unreadable]
     for entry in entries:
@@ -79,7 +79,7 @@ def read_samples(samples: Sequence[Sample], task: Task, problems: list[str], ski
 
 
 def read_sample(sample: Sample, task: Task) -> CachedSample:
-    """As `read_samples`, for one. It prints nothing."""
+    """Decode one sample as `read_samples` does, and print nothing."""
     _refuse_unfit(entry := cached(sample, task.preprocessing.decoding), task)
     return with_drafts_marked([entry], task)[0]
 
@@ -100,7 +100,10 @@ def raise_or_skip(problems: list[str], usable: int, skip_bad: bool) -> None:
 
 
 def with_learned_marked(labelled: Sequence[CachedSample], card: ModelCard) -> list[CachedSample]:
-    """A sample that has taught the model, or whose patient has, would flatter it. Like a draft, it may only teach."""
+    """Mark the samples that the model has learned from, by picture or by patient.
+
+    They would flatter it, so like drafts they teach but do not score.
+    """
     new = {each.sample for each in unseen(labelled, set(card.learned.split()))}
     return [
         each if each.sample in new else replace(each, sample=replace(each.sample, is_draft=True)) for each in labelled

@@ -26,7 +26,7 @@ UNKNOWN = -1
 
 @dataclass(frozen=True)
 class Shift:
-    """Posterior means, for one contest."""
+    """The estimated shift of one contest's scores, as posterior means."""
 
     offset: np.ndarray  # (classes,) to take from the scores
     scale: float  # the classes' lead here over that at the sources
@@ -35,7 +35,7 @@ class Shift:
 
 
 def find_shift(scores: np.ndarray, sources: Clusters, prior: np.ndarray, winners: np.ndarray | None = None) -> Shift:
-    """From (N, classes) scores, the Dirichlet `prior` of the mix, and the samples' right classes where they are known.
+    """Estimate the shift from (N, classes) scores, the Dirichlet `prior` of the mix, and any known right classes.
 
     A label shows where its class lies. It says nothing of the mix, as people often label a few of each class.
     """

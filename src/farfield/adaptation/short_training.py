@@ -25,7 +25,10 @@ WINDOWS = AugmentSettings(crop=(1, 1), flip=0, jitter=0.2, hue=0, rotate=15, sca
 
 
 def tune(network: Network, loss: Callable[[int], Tensor], *, steps: int, rate: float, seconds: float) -> None:
-    """`loss` takes the step. `rate` is a share of each tensor's own size, so that one value suits any network.
+    """Train the network for a few steps, near its present weights.
+
+    `loss` is called with the step's number. `rate` is a share of each tensor's own size, so that one value suits any
+    network.
 
     If the `seconds` pass sooner than the steps, the rate follows the clock.
     The network stays in evaluation mode: a few samples would give batch norm poor statistics.
@@ -50,7 +53,10 @@ def tune(network: Network, loss: Callable[[int], Tensor], *, steps: int, rate: f
 
 
 def batch_of(model: SiteModel, entries: Sequence[CachedSample], settings: AugmentSettings, *keys: int | str) -> Batch:
-    """One augmented input of each entry, as a function of the `keys`. An entry without a label gets the label 0."""
+    """Return one augmented input of each entry, as a function of the `keys`.
+
+    An entry without a label gets the label 0.
+    """
     task, where, examples = model.task, model.predictor.device, []
     for row, entry in enumerate(entries):
         random = stream("adaptation", *keys, row)
@@ -69,5 +75,5 @@ def windows_of_a_step(model: SiteModel) -> int:
 
 
 def drawn(entries: Sequence[CachedSample], count: int, *keys: int | str) -> list[CachedSample]:
-    """At random, and none twice before all had their turn."""
+    """Draw entries at random, and none twice before all have had their turn."""
     return [entries[place] for place in np.resize(stream("drawn", *keys).permutation(len(entries)), count).tolist()]

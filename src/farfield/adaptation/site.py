@@ -65,7 +65,11 @@ class SiteModel:
         sources: Iterable[CachedSample] = (),
         deadline: float = math.inf,
     ) -> Self:
-        """On a copy, as other threads may use the `model`. The `entries` lose their labels, so no method sees them."""
+        """Join a copy of the `model` with a site's samples.
+
+        It is a copy because other threads may use the model. The `entries` lose their labels, so that no method sees
+        them.
+        """
         task = model.on_stored_features().task
         bare = [replace(each, sample=unlabelled(each.sample)) for each in shuffled(entries)[: task.site_samples]]
         ready = task.geometry.prepare(shuffled(sources))
@@ -76,7 +80,10 @@ class SiteModel:
         return site
 
     def _within(self, seconds: float, entries: list[CachedSample], least: int) -> list[CachedSample]:
-        """The first entries, prepared. Their number doubles for as long as one pass over them fits in the time."""
+        """Prepare and return the first entries.
+
+        Their number doubles for as long as one pass over them fits in the time.
+        """
         if math.isinf(seconds) or len(entries) <= least:
             return self._prepared(entries)
         start, taken = time.monotonic(), list[CachedSample]()
@@ -86,7 +93,7 @@ class SiteModel:
         return taken
 
     def _prepared(self, entries: list[CachedSample]) -> list[CachedSample]:
-        """Each at the scale at which the model would predict it."""
+        """Prepare each entry at the scale at which the model would predict it."""
         geometry, known = self.task.geometry, self.card.familiarity
         return geometry.at_settled_scales(self.predictor, geometry.prepare(entries), known.distances if known else None)
 
@@ -95,7 +102,7 @@ class SiteModel:
         return max(0, self.deadline - time.monotonic())
 
     def given(self, share: float) -> Self:
-        """The same model, with a share of the time that is left."""
+        """Return the same model, with a share of the time that is left."""
         return replace(self, deadline=time.monotonic() + share * self.seconds_left)
 
     @property
@@ -111,14 +118,14 @@ class SiteModel:
         return self.task.metric_for([each.sample for each in self.labelled], self.card.metric)
 
     def copy(self) -> Self:
-        """Frozen backbones stay shared, and no method changes them."""
+        """Return a copy that a method may change. Frozen backbones stay shared, and no method changes them."""
         shared: dict[int, Any] = {
             id(each.backbone): each.backbone for each in self.networks if each.architecture.frozen
         }
         return replace(self, predictor=copy.deepcopy(self.predictor, shared))
 
     def forget_features(self) -> None:
-        """After a change of something before the heads."""
+        """Drop the stored features, after a change of something before the heads."""
         self._seen = {}
 
     @property
@@ -147,7 +154,7 @@ class SiteModel:
 
     @torch.no_grad()
     def probabilities(self, temperature: float | None = None, entries: Sequence[CachedSample] = ()) -> np.ndarray:
-        """(N, classes) of a classifier, by default at its own temperature and for the site's entries."""
+        """Return a classifier's (N, classes) probabilities, by default at its own temperature and for the site."""
         pairs = zip(self.networks, self.read(entries or self.entries).at_heads, strict=True)
         divisor = temperature or self.task.temperature
         return torch.stack([(network.head(each) / divisor).softmax(1) for network, each in pairs]).mean(0).cpu().numpy()

@@ -24,7 +24,7 @@ MARGIN = 0.05
 
 
 def labels_to_pin(expected_range: Sequence[float] | None, samples: int) -> int:
-    """So many random ones of the samples give a score within `MARGIN` in 95 of 100 cases.
+    """Return how many random samples must be labelled to know the score within `MARGIN` in 95 of 100 cases.
 
     A score from 0 to 1 varies most at one half, so the score that is nearest to it is assumed.
     """
@@ -34,7 +34,10 @@ def labels_to_pin(expected_range: Sequence[float] | None, samples: int) -> int:
 
 
 def to_be_labelled(samples: Sequence[Sample], count: int) -> list[Sample]:
-    """At random, so that any first rows score the site fairly. Typical samples would teach hardly more."""
+    """Choose the samples to label at random, so that any first rows score the site fairly.
+
+    Typical samples would teach hardly more.
+    """
     return [samples[place] for place in stream("labelling").permutation(len(samples))[: max(count, MOST_ROWS)]]
 
 
@@ -44,14 +47,18 @@ def path_columns(task: Task) -> list[str]:
 
 
 def write_manifest(path: Path, samples: Sequence[Sample], task: Task) -> None:
-    """Paths are absolute, so the file can be saved anywhere. Patients go along: those who teach must not score."""
+    """Write the table in which a person labels the samples.
+
+    Paths are absolute, so the file can be saved anywhere. It names the patients, because those who teach must not
+    score.
+    """
     patient = ["patient"] if any(sample.group for sample in samples) else []
     rows = ([*map(os.path.abspath, each.images), *(each.group for _ in patient), ""] for each in samples)
     write_csv(path, [*path_columns(task), *patient, task.label_column], rows)
 
 
 def is_blank_manifest(path: Path) -> bool:
-    """Whether it has the form that `write_manifest` gives it, with no label in it."""
+    """Say whether a file has the form that `write_manifest` gives it, with no label in it."""
     try:
         (*given, answer), *rows = read_csv(path)
     except (ValueError, OSError, csv.Error):
@@ -62,7 +69,7 @@ def is_blank_manifest(path: Path) -> bool:
 
 
 def stamps_of(paths: Sequence[Path]) -> tuple[tuple[Path, int, int], ...]:
-    """Each file of these images or masks, with its size and time. They change when one is saved again."""
+    """Return each file of these images or masks, with its size and time. They change when one is saved again."""
     found = ((file, file.stat()) for path in paths for file in files_of(path))
     return tuple((file, status.st_size, max(status.st_mtime_ns, status.st_ctime_ns)) for file, status in found)
 
@@ -72,7 +79,10 @@ def size_of(sample: Sample) -> str:
 
 
 def digest_of(sample: Sample) -> str:
-    """What a label is tied to, whatever the files are called. It begins with their size, which is quick to compare."""
+    """Return the checksum that ties a label to its files, whatever they are called.
+
+    It begins with their size, which is quick to compare.
+    """
     return f"{size_of(sample)}-{_digest(stamps_of(sample.images))}"
 
 
@@ -82,7 +92,7 @@ def _digest(stamps: tuple[tuple[Path, int, int], ...]) -> str:
 
 
 def changed_since_labelled(samples: Sequence[Sample], table: Path) -> set[Sample]:
-    """The labelled samples of a table whose files are not those that the labelling page showed."""
+    """Return the labelled samples of a table whose files are not those that the labelling page showed."""
     if not table.is_file() or table.suffix.lower() not in MANIFEST_SUFFIXES:
         return set()
     cells = read_cells(table, DataSettings())

@@ -48,7 +48,9 @@ def _align(network: Network, model: SiteModel) -> None:
 
 
 def with_edges(logits: Tensor) -> Tensor:
-    """(N, 2 × classes, H, W): the probabilities, and the size of their Sobel gradient. 3D windows count by slice."""
+    """Return the probabilities and the size of their Sobel gradient, as (N, 2 × classes, H, W). 3D windows count by
+    slice.
+    """
     masks = (logits.transpose(1, 2).flatten(0, 1) if logits.ndim == 5 else logits).softmax(1)
     across = torch.tensor(SOBEL, device=masks.device) / 4
     planes = F.pad(masks.flatten(0, 1)[:, None], (1, 1, 1, 1), mode="replicate")
@@ -57,7 +59,7 @@ def with_edges(logits: Tensor) -> Tensor:
 
 
 def _discriminator(channels: int) -> nn.Module:
-    """A logit for each patch, positive for the sources."""
+    """Build a network that gives a logit for each patch, positive for the sources."""
     layers: list[nn.Module] = []
     for before, after in pairwise([channels, 32, 64, 128]):
         layers += [nn.Conv2d(before, after, 4, stride=2, padding=1), nn.LeakyReLU(0.2)]

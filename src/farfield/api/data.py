@@ -17,7 +17,7 @@ from farfield.formats.files import readable
 
 
 def inspect(data: Source, *, settings: Mapping[str, Any] | None = None, strict: bool = False) -> dict[str, Any]:
-    """What is there, and what is wrong with it. Every file is decoded, and none is added to the cache.
+    """Describe a data set, and list what is wrong with it. Every file is decoded, and none is added to the cache.
 
     `settings` takes the `data.*` settings, such as the names of a manifest's columns. The result's `problems` would
     stop training, and with `strict` they raise `InputError`. Its `warnings` say how the data was understood.

@@ -68,7 +68,9 @@ def predict(
     device: str = "auto",
     overwrite: bool = False,
 ) -> None:
-    """Write `out`, a CSV table or a folder of masks. Bad files raise `InputError` after the rest is written.
+    """Predict each input and write `out`, a CSV table or a folder of masks.
+
+    Bad files raise `InputError` after the rest is written.
 
     `format` writes masks for a labelling tool: coco, labelme, yolo, geojson or dicom-seg.
     `explain` is a folder for heat maps, which show where the evidence for each answer lies.
@@ -84,7 +86,7 @@ def predict(
 
 
 def settings_for(card: ModelCard, settings: Mapping[str, Any] | None, skip_bad: bool) -> DataSettings:
-    """Those under which data is read for this model."""
+    """Return the settings under which data is read for this model."""
     given = flatten(settings or {}) | ({"data.skip_bad": True} if skip_bad else {})
     for name in sorted(given.keys() & {f"data.{each}" for each in Cleaning.model_fields}):
         raise InputError(f"{name} is part of a model, which applies it by itself: give it to `auto` or `train`.")

@@ -154,7 +154,7 @@ def write_report(folder: PathLike, *, baseline: str | None = None, overwrite: bo
 
 
 def list_methods() -> list[dict[str, Any]]:
-    """Each method with its citation and settings, family by family.
+    """List each method with its citation and settings, family by family.
 
     Example:
         [method["name"] for method in farfield.list_methods() if method["try_first"]]
@@ -184,7 +184,7 @@ def list_methods() -> list[dict[str, Any]]:
 
 
 def list_recipes() -> dict[str, str]:
-    """Each recipe's name and title.
+    """List each recipe's name and title.
 
     Example:
         farfield.list_recipes()["tafcal-ablation"]

@@ -29,7 +29,10 @@ RECIPE = {"train.select": "last", "train.class_weights": "balanced"}
 
 
 class Effort(Stored):
-    """What a candidate was given. With the settings and the seed, it decides the model."""
+    """How much a candidate was given to learn from, and for how long.
+
+    With the settings and the seed, it decides the model.
+    """
 
     pictures: int  # the most samples of each site
     views: int | None = None  # augmented ones, over all samples; None for as many as its settings ask for
@@ -56,7 +59,7 @@ class Entrant(ABC):
     precision: Precision = "float32"
 
     def __init__(self, candidate: Candidate, pool: Pool, runner: Runner, out: Path, task: Task | None = None) -> None:
-        """Candidates that are averaged share one `task`."""
+        """Get a candidate ready to learn from the pool. Candidates that are averaged share one `task`."""
         self.candidate, self.pool, self.runner, self.out = candidate, pool, runner, out
         planner = pool.planner.with_recipe(candidate.preset, RECIPE | candidate.settings)
         self.settings = planner.settings_for(candidate.method, pool.entries)
@@ -74,13 +77,13 @@ class Entrant(ABC):
 
     @abstractmethod
     def fit(self, effort: Effort, parts: Sequence[Sequence[int]]) -> list[Member]:
-        """A network for each of these parts of the line."""
+        """Fit a network for each of these parts of the line."""
 
     def effort(self, pictures: int, steps: int | None) -> Effort:
         return Effort(pictures=pictures, steps=steps)
 
     def _folder(self, effort: Effort, part: Sequence[int]) -> Path:
-        """Where a fit is kept for a later call. The name tells all that it depends on."""
+        """Return the folder that keeps a fit for a later call. Its name tells all that the fit depends on."""
         taught = fingerprints([self.entries[place] for place in part])
         settings = self.settings.model_dump(exclude={"run"})
         name = hashlib.sha256(repr((effort, taught, settings, self.task.preprocessing)).encode()).hexdigest()[:12]
@@ -88,7 +91,10 @@ class Entrant(ABC):
         return folder
 
     def _seconds_of_trying(self, sample: float) -> float:
-        """A step that looks again takes up to two passes. The others take one, or none on the bank."""
+        """Estimate the time that trying the optional steps takes.
+
+        A step that looks again takes up to two passes. The others take one, or none on the bank.
+        """
         steps = self.task.calibrator.optional_steps()
         passes = sum(2 if step.looks_again else not self.candidate.frozen for step in steps)
         return passes * sample * min(TRIED_SAMPLES, len(self.entries))

@@ -26,7 +26,7 @@ LEAST_GAIN, MOST_LOSS = 0.002, 0.02  # of a step after the network: on average, 
 
 @dataclass
 class FinalModel:
-    """The outcomes are those of the folds, under the model's temperature and thresholds."""
+    """The finished model, with its outcomes at left-out sites under its own temperature and thresholds."""
 
     model: Model
     left_out: list[Outcome] = field(default_factory=list)
@@ -61,7 +61,10 @@ def final_model(search: Search, members: Mapping[str, Member]) -> FinalModel:
 
 
 def _familiarity(model: Model, entries: Sequence[CachedSample]) -> Familiarity | None:
-    """A third of the patients set the threshold for a style that the others define."""
+    """Fit the warning for unfamiliar input.
+
+    A third of the patients set its threshold, and the others define the usual style.
+    """
     task = model.task
     wanted = task.style_samples if task.preprocessing.takes_scans else max(task.style_samples, 2 * LEAST_PATIENTS)
     outcomes = model.assess(entries[:wanted], "Learning the sources' style", thorough=False)
@@ -99,7 +102,7 @@ def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folde
 
 
 def _calibrated_task(search: Search, folded: Folded, names: Members) -> Task:
-    """The members' task with the steps and the threshold for review that their folds back."""
+    """Return the members' task with the steps and the threshold for review that their folds back."""
     task, columns = search.entrants[names[0]].task, [folded.left_out.columns[(name,)] for name in names]
     steps, review = task.calibrator.fit(columns, search.settings.review_accuracy)
     steps = [*steps, *steps_that_gain(task.calibrator.optional_steps(), folded.left_out.step_gains)]
@@ -109,7 +112,10 @@ def _calibrated_task(search: Search, folded: Folded, names: Members) -> Task:
 
 
 def _outcomes_under(task: Task, evidence: Evidence, names: Members) -> list[Outcome]:
-    """Of the steps that were tried on every sample, the one that gained most is part of the outcomes."""
+    """Return the folds' outcomes for this task.
+
+    Of the steps that were tried on every sample, they include the one that gained most.
+    """
     kept = [step.kind for step in task.steps if step.kind in evidence.after_step]
     if kept and names == next(iter(evidence.columns)):
         return evidence.after_step[max(kept, key=lambda kind: np.mean(evidence.step_gains[kind]))]
@@ -119,13 +125,19 @@ def _outcomes_under(task: Task, evidence: Evidence, names: Members) -> list[Outc
 
 
 def steps_that_gain(steps: Sequence[Step], gains: Mapping[str, list[float]]) -> list[Step]:
-    """A closer look is idle where objects are large, as they may be at every source, so it only has to do no harm."""
+    """Return the steps that help at the left-out sites.
+
+    A closer look only has to do no harm: it does nothing where objects are large, as they may be at every source.
+    """
     least = {step.kind: -LEAST_GAIN if step == CloserLook() else LEAST_GAIN for step in steps}
     return [e for e in steps if np.mean(gains[e.kind]) >= least[e.kind] and min(gains[e.kind]) > -MOST_LOSS]
 
 
 def mean_after_choosing(sites: Sequence[Estimate], *, had_options: bool) -> Estimate:
-    """The sites' mean. Where they chose for one another, their luck is shared, which may double the variance."""
+    """Return the mean of the sites' scores.
+
+    If the sites chose the model for one another, they share their luck, so the variance is doubled.
+    """
     mean, wider = mean_of_sites(sites), np.sqrt(2 if had_options else 1)
     low = max(min(each.low for each in sites), mean.value - wider * (mean.value - mean.low))
     high = min(max(each.high for each in sites), mean.value + wider * (mean.high - mean.value))
@@ -133,6 +145,6 @@ def mean_after_choosing(sites: Sequence[Estimate], *, had_options: bool) -> Esti
 
 
 def _ranking(task: Task, outcomes: Sequence[Outcome]) -> Estimate | None:
-    """How well the scores order the samples within each site, which a shift of all of them does not change."""
+    """Score how well the scores order the samples within each site, which a shift of all of them does not change."""
     found = [each for part in by_domain(outcomes).values() if (each := task.calibrator.ranking(part))]
     return mean_of_sites(found) if found else None

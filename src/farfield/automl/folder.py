@@ -45,7 +45,7 @@ class _Saved(NamedTuple):
 
 
 def earlier_summary(planner: Planner, sources: tuple[str, ...], seed: int, out: Path) -> AutoSummary | None:
-    """It also makes sure that the folder may be written to."""
+    """Return the summary that an earlier call left in `out`, if any, and check that the folder may be written to."""
     refuse_other_kinds(out, SUMMARY_FILE)
     earlier = AutoSummary.read(out / SUMMARY_FILE) if AutoSummary.is_at(out / SUMMARY_FILE) else None
     files = [out / each for each in (SUMMARY_FILE, PAGE_FILE, TARGET_FILE, SUSPECTS_FILE, OUTLINE_FILE)]
@@ -69,7 +69,10 @@ def new_search(
     own: AutoSettings,
     read: int,
 ) -> Search:
-    """It reads at least `read` samples of each site, says what is to be learned, and writes nothing."""
+    """Set up a search and say what is to be learned.
+
+    It reads at least `read` samples of each site, and writes nothing.
+    """
     pool = Pool(planner, sites, seed, max(LEAST_READING, READING_SHARE * clock.seconds), read, own.balance)
     info, given = pool.entries[0].info, planner.request.given
     plain = info.spacing is None and info.shape[1] == 3
@@ -89,7 +92,10 @@ def new_search(
 def run_search(
     search: Search, given: dict[str, object], replayed: AutoSummary | None
 ) -> tuple[AutoSummary, FinalModel]:
-    """Call it while holding the folder's lock. `given` are the user's settings."""
+    """Run or replay the search, and save its model.
+
+    Call it while holding the folder's lock. `given` are the user's settings.
+    """
     pool, out, saved = search.pool, search.out, list[_Saved]()
     summary = AutoSummary(
         sources=list(pool.sites),
@@ -135,7 +141,10 @@ def run_search(
 
 
 def _refuse_changes(earlier: AutoSummary, now: AutoSummary, pool: Pool, out: Path) -> None:
-    """The model in the folder may be in use, so only more of the same work may replace it."""
+    """Raise an error if the folder holds other work.
+
+    Its model may be in use, so only more of the same work may replace it.
+    """
     if earlier.settings is None or now.settings is None or not earlier.members:
         return
     keys = (key for key in earlier.settings | now.settings if not key.startswith(("auto.", "page.", "run.")))
@@ -179,7 +188,7 @@ def ask_for_outlines(search: Search, model: Model) -> list[str]:
 
 
 def score_target(search: Search, model: Model, target: tuple[str, ...], summary: AutoSummary) -> None:
-    """The first and only look at the held-out site, once the model is saved. The summary gains its score."""
+    """Score the saved model at the held-out site, and add that to the summary. This is the only look at that site."""
     start, pool, planner = time.monotonic(), search.pool, search.pool.planner
     samples = [sample for sample in planner.dataset.samples if sample.domain in target]
     dataset = replace(planner.dataset, samples=samples, problems=[], notices=[])

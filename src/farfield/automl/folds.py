@@ -67,7 +67,7 @@ class Evidence:
 
 
 def teams_of(names: Members) -> list[Members]:
-    """All of them, each alone, each start of the list, and all but one."""
+    """List the averages to score: all the candidates, each alone, the first two, three and so on, and all but one."""
     others = (tuple(each for each in names if each != name) for name in names)
     starts = (names[:count] for count in range(2, len(names)))
     return list(dict.fromkeys(filter(None, [names, *((name,) for name in names), *starts, *others])))
@@ -78,7 +78,7 @@ def _with(task: Task, step: Step) -> Task:
 
 
 def _mean(outputs: Sequence[PredictorOutput]) -> PredictorOutput:
-    """Without the features, which would fill the memory."""
+    """Average the networks' outputs. The features are dropped, as they would fill the memory."""
     probabilities = torch.stack([each.probabilities for each in outputs]).mean(0)
     return PredictorOutput(probabilities, torch.zeros(0), torch.zeros(0))
 

@@ -51,7 +51,7 @@ class Backbone:
         return task, task.geometry
 
     def measure(self, entries: list[CachedSample], wanted: Precision | None, device: Device) -> tuple[Precision, float]:
-        """Its precision, and its seconds for one sample."""
+        """Choose the backbone's precision, and return it with the seconds that one sample takes."""
         network, entries = self.network().to(device.where), self.task.geometry.prepare(entries)
         images = self.on_the_bank(network, device)[1].pictures(entries).to(device.where)
         precision = wanted or fastest_faithful(network, images)
@@ -95,14 +95,14 @@ class FrozenEntrant(Entrant):
         return replace(pace, row=row, step=step, answer=answer, trying=trying, closing=closing)
 
     def missing(self, count: int) -> list[int]:
-        """For each view, how many of the first samples the bank lacks."""
+        """Count, for each view, how many of the first samples the bank lacks."""
         return [len(self._missing(count, view)) for view in range(1 + self.settings.train.views)]
 
     def _missing(self, count: int, view: int) -> list[CachedSample]:
         return self.geometry.missing(self.entries[:count], view, self.settings.augment)
 
     def banked(self, count: int, view: int) -> int:
-        """The length of the start of the line, up to `count`, of which the bank has this view."""
+        """Count how many of the line's first `count` samples the bank has in this view, without a gap."""
         missing = self._missing(count, view)
         return next(place for place, entry in enumerate(self.entries) if entry is missing[0]) if missing else count
 
@@ -123,7 +123,7 @@ class FrozenEntrant(Entrant):
         return (time.monotonic() - start) / done if done else None
 
     def effort(self, pictures: int, steps: int | None) -> Effort:
-        """With all the views that the bank has, up to the first that it lacks."""
+        """Return the effort of a fit that uses all the views in the bank, up to the first that it lacks."""
         count, views = self.pool.count(pictures), 0
         for view in range(1, 1 + self.settings.train.views):
             views += (banked := self.banked(count, view))
@@ -136,7 +136,7 @@ class FrozenEntrant(Entrant):
         return [Member(MemberCard(architecture=each.architecture), each) for each in networks]
 
     def _kept_or_fitted(self, effort: Effort, part: Sequence[int]) -> Network:
-        """A linear head is fitted again sooner than it is found."""
+        """Load an earlier fit, or fit anew. A linear head is always fitted anew, which is quicker than finding it."""
         file = self._folder(effort, part) / HEAD_FILE if effort.steps else None
         if file and file.is_file():
             network = self._backbone.network().to(self.runner.device.where)

@@ -16,7 +16,10 @@ KEPT_SKILL = (0.0, 0.6, 1.05)
 
 
 def next_site(sites: Sequence[Estimate], usual_spread: float = USUAL_SPREAD) -> tuple[float, float]:
-    """An interval that holds the score at one more site four times in five: Student's, with a prior on the spread."""
+    """Return an interval that holds the score at one more site four times in five.
+
+    It is Student's interval, with a prior on the spread between sites.
+    """
     mean, metric, weights = mean_of_sites(sites), METRICS[sites[0].metric], site_weights(each.n for each in sites)
     unit = (mean.guessing - metric.perfect) or -metric.sign
     # A few samples without an error prove little, so a site counts as no better than the middle of its interval.
@@ -30,7 +33,7 @@ def next_site(sites: Sequence[Estimate], usual_spread: float = USUAL_SPREAD) -> 
 
 
 def borrowed(within: Estimate, kept: Sequence[float] = KEPT_SKILL) -> tuple[float, tuple[float, float]]:
-    """The score to expect at a new site and its interval, from the score within the one source."""
+    """Return the score to expect at a new site and its interval, from the score within the one source."""
     metric = METRICS[within.metric]
     skill = metric.skill(within.value, within.guessing)
     low, usual, high = (within.guessing + min(1, share * skill) * (metric.perfect - within.guessing) for share in kept)

@@ -100,7 +100,7 @@ Work = Open | Skip | Fill | LeaveOut | Learn
 
 
 def next_work(candidates: Sequence[Candidate], known: Progress, left: float) -> Work | None:
-    """None when nothing more is worth the seconds that are `left`."""
+    """Return the next piece of work, or None when nothing more is worth the seconds that are `left`."""
     plan = Plan(known, left)
     waiting = [each for each in candidates if each.name not in known.skipped]
     if (frozen := [each for each in waiting if each.frozen]) and not known.learned:
@@ -110,7 +110,7 @@ def next_work(candidates: Sequence[Candidate], known: Progress, left: float) -> 
 
 
 def minutes_for_an_estimate(members: Sequence[Candidate], known: Progress, used: float) -> int:
-    """With which a call like this one, which took `used` seconds, would have room for its folds."""
+    """Return the minutes with which a call like this one, which took `used` seconds, could test at left-out sites."""
     folds = Plan(known, 0).folds_seconds(members, members[0].fold_steps)
     return math.ceil(1.1 * max(folds / FOLDS_SHARE, used + folds) / 60)
 
@@ -121,7 +121,7 @@ class Plan:
     left: float
 
     def gather(self, frozen: Sequence[Candidate], too_dear: bool) -> Work | None:
-        """The next work on the bank. Once one backbone is `too_dear`, so are the later and larger ones."""
+        """Return the next work on the bank. Once one backbone is `too_dear`, so are the later and larger ones."""
         known, team = self.known, list[Candidate]()
         for candidate in frozen:
             if candidate.name not in known.team:
@@ -148,7 +148,10 @@ class Plan:
         return Fill(name, 0, spare + CLOSING_SECONDS) if fits else Skip(name, NO_TIME)
 
     def _add_views(self, team: Sequence[Candidate], takers: Sequence[Candidate], most: int) -> Work | None:
-        """Each taker gets a view before any gets its next. Part of a view is of use too."""
+        """Return the work of computing a further view.
+
+        Each taker gets a view before any gets its next. Part of a view is of use too.
+        """
         spare, fits = self.spare(team), 1 + self.known.folds + PATIENT_FOLDS
         for view in range(1, most + 1) if spare > LEAST_FILL else ():
             for name in (each.name for each in takers):
@@ -158,7 +161,7 @@ class Plan:
         return None
 
     def finish(self, frozen: Sequence[Candidate]) -> Work:
-        """The team's folds if there is room for them, and then its fit on every sample."""
+        """Return the team's next work: its folds if there is time for them, and then its fit on every sample."""
         known, team = self.known, self._team(frozen)
         first, (least, most) = team[0], _steps_of(team[0])
         if known.folds and not known.folded and self._wants_folds(first):
@@ -170,7 +173,7 @@ class Plan:
         return Learn(tuple(each.name for each in chosen), self._final_steps(chosen))
 
     def train(self, networks: Sequence[Candidate]) -> Work | None:
-        """The folds of each network that is trained whole, and then the training of one if it is the choice."""
+        """Return the next work for networks that are trained whole: each one's folds, then the chosen one's fit."""
         known = self.known
         for candidate in networks:
             name, (least, most) = candidate.name, _steps_of(candidate)
@@ -197,13 +200,13 @@ class Plan:
         return not first.steps or self.folds_seconds([first], first.fold_steps) <= FOLDS_SHARE * self.known.seconds
 
     def spare(self, team: Sequence[Candidate]) -> float:
-        """The seconds that are left after this team's shortest folds and a fit of the usual length."""
+        """Return the seconds that are left after this team's shortest folds and a fit of the usual length."""
         least, most = _steps_of(first := team[0])
         folds = self.folds_seconds(team, first.fold_steps) if self._wants_folds(first) else 0
         return self.left - folds - self.fit_seconds(team, least and most and min(most, USUAL_LENGTH * least))
 
     def fit_seconds(self, members: Sequence[Candidate], steps: int | None) -> float:
-        """Of a fit on every sample, with the saving of its model."""
+        """Estimate the seconds of a fit on every sample, with the saving of its model."""
         paces = [(self.known.paces[each.name], self._rows(each)) for each in members]
         own = (rows * e.row + (steps or 0) * e.step + e.closing + e.megabytes / SAVED_MEGABYTES for e, rows in paces)
         return CLOSING_SECONDS + sum(own)
@@ -220,7 +223,7 @@ class Plan:
         return seconds
 
     def _rows(self, candidate: Candidate) -> int:
-        """The plain view of every sample, and the further views that the bank has."""
+        """Count the rows of features: the plain view of every sample, and the further views that the bank has."""
         further = self.known.missing.get(candidate.name, [0])[1:]
         return self.known.samples * (1 + len(further)) - sum(further)
 
@@ -240,6 +243,9 @@ def _steps_of(candidate: Candidate) -> tuple[int, int] | tuple[None, None]:
 
 
 def _whole_steps(seconds: float, step: float) -> int:
-    """Rounded down to two digits, so that a later call is likely to find the same work done."""
+    """Return the steps that fit in the seconds.
+
+    They are rounded down to two digits, so that a later call is likely to find the same work done.
+    """
     steps = int(max(0, min(1e9, seconds / max(step, 1e-9))))
     return steps - steps % 10 ** max(0, len(str(steps)) - 2)

@@ -27,7 +27,7 @@ LEAST_OF_A_SITE = 4
 
 @dataclass(frozen=True)
 class Fold:
-    """Places in the pool's line."""
+    """The samples that one test learns from and is scored on, as places in the pool's line."""
 
     name: str
     teach: list[int]
@@ -36,7 +36,10 @@ class Fold:
 
 
 class Pool:
-    """All that `auto` may see. The held-out site and the sources' test splits never enter."""
+    """The training samples, which are all that `auto` may see.
+
+    The held-out site and the sources' test splits never enter.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Pool:
         at_least: int = 0,
         balance: str | None = None,
     ) -> None:
-        """It reads as many samples as it can in about `seconds`, and `at_least` so many of each site."""
+        """Read as many samples as fit in about `seconds`, and `at_least` so many of each site."""
         self.planner, self.sites, self.seed = planner, sites, seed
         self.given = [
             replace(each, splits=())
@@ -87,23 +90,26 @@ class Pool:
 
     @property
     def pictures(self) -> int:
-        """The most samples of a site."""
+        """The number of samples of the largest site."""
         return int(self._rounds[-1]) + 1
 
     def count(self, pictures: int) -> int:
-        """The length of the line's start that holds at most so many samples of each site."""
+        """Return the length of the line's start that holds at most so many samples of each site."""
         return int(np.searchsorted(self._rounds, pictures))
 
     def pictures_within(self, count: int) -> int:
-        """The inverse of `count`, rounded down."""
+        """Return the inverse of `count`, rounded down."""
         return self.pictures if count >= len(self.entries) else int(self._rounds[count])
 
     def fingerprints(self, pictures_read: int) -> dict[str, str]:
-        """Of the samples that a call which read so many of each site has seen."""
+        """Return the fingerprints of the samples that a call has seen, if it read so many of each site."""
         return fingerprints([entry for entry in self._read if self._by_name[entry.sample] < pictures_read])
 
     def site_folds(self, count: int) -> list[Fold]:
-        """Of the line's start. Each leaves out a site, or several if there are many. Empty if fewer than two can."""
+        """Split the line's first samples into folds that each leave out a site, or several if there are many.
+
+        There are none if fewer than two sites can be left out.
+        """
         entries, folds = self.entries[: min(count, FOLD_SAMPLES)], []
         for sites in (self.sites[start::MOST_FOLDS] for start in range(min(len(self.sites), MOST_FOLDS))):
             teach = [place for place, entry in enumerate(entries) if entry.sample.domain not in sites]
@@ -115,7 +121,7 @@ class Pool:
         return folds if len(folds) > 1 else []
 
     def patient_folds(self, count: int) -> list[Fold]:
-        """Of the line's start. They are stratified, with each patient and each picture's copies in one fold."""
+        """Split the line's first samples into stratified folds. A patient, or a picture's copies, stay in one fold."""
         rest, folds = self.entries[: min(count, FOLD_SAMPLES)], list[Fold]()
         places = {entry.sample: place for place, entry in enumerate(rest)}
         for parts in range(PATIENT_FOLDS, 0, -1):
@@ -133,7 +139,7 @@ class Pool:
 
 
 def places_in_line(samples: Sequence[Sample], classes: set[str], lot: Callable[[Sample], int]) -> list[int]:
-    """Each sample's place in its site's line. The classes take turns, and within a class so do the patients."""
+    """Return each sample's place in its site's line. The classes take turns, and within a class so do the patients."""
     visits, turns, lines = Counter[object](), Counter[object](), defaultdict(list)
     lots, ranks, places = list(map(lot, samples)), [0] * len(samples), [0] * len(samples)
     strata = [(each.domain, label if (label := fold(str(each.label))) in classes else "") for each in samples]

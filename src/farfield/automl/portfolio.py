@@ -14,7 +14,7 @@ CHOSEN_BY_AUTO = ("model.frozen", "train.steps", "train.epochs")
 
 
 class Candidate(Stored):
-    """`portfolio.toml` explains the fields."""
+    """One network that `auto` may try. `portfolio.toml` explains the fields."""
 
     name: str
     about: str
@@ -35,14 +35,17 @@ class Candidate(Stored):
         return self.preset == "frozen"
 
     def for_pictures(self, side: float) -> Self:
-        """At a larger size for larger pictures, which then keep their thin things."""
+        """Return this candidate at a size that suits the pictures.
+
+        Large pictures get a larger size, which keeps their thin things.
+        """
         if not self.largest_size or side <= self.settings["model.size"]:
             return self
         size = min(self.largest_size, 32 * round(side / 32))
         return self.model_copy(update={"settings": self.settings | {"model.size": size}})
 
     def under(self, given: Mapping[str, Any]) -> Self:
-        """With the length of its fit that the user has `given`, if any."""
+        """Return this candidate with the length of training that the user has `given`, if any."""
         steps = given.get(f"{self.method}.steps") if self.frozen and self.steps else None
         return self.model_copy(update={"steps": (int(steps),) * 2, "fold_steps": int(steps)}) if steps else self
 
@@ -61,7 +64,7 @@ def all_candidates() -> list[Candidate]:
 def shortlist(
     task: str, device_kind: str, names: Sequence[str] | None, given: Mapping[str, Any], *, plain_pictures: bool
 ) -> list[Candidate]:
-    """The named candidates in their order, or else those that suit the device, the data and the `given` settings."""
+    """Return the named candidates in their order, or else those that suit the device, data and `given` settings."""
     candidates = [each for each in all_candidates() if each.task == task]
     if names:
         known = {each.name: each for each in candidates}

@@ -42,7 +42,7 @@ class Search:
     def __init__(
         self, pool: Pool, candidates: list[Candidate], out: Path, runner: Runner, clock: Clock, settings: AutoSettings
     ) -> None:
-        """Bad settings or data stop it here, before anything is written."""
+        """Set up the search. Bad settings or data stop it here, before anything is written."""
         self.pool, self.out, self.runner, self.clock, self.settings = pool, out, runner, clock, settings
         self.candidates, self.entrants = {each.name: each for each in candidates}, dict[str, Entrant]()
         self.task = self._entrant(candidates[0].name).task
@@ -159,7 +159,7 @@ class Search:
             known.team += (name,)
 
     def _leave_out(self, efforts: dict[str, Effort]) -> None:
-        """Fit and score every fold. A rival stops at the first site where it is clearly behind."""
+        """Fit and score these candidates with each site left out. Stop a rival early if it is clearly behind."""
         names, folded, start = tuple(efforts), Folded(efforts), time.monotonic()
         first, parts = self.entrants[names[0]], "each site" if self.leaves_sites_out else "a third of the patients"
         self.clock.say(f"Testing {'+'.join(names)}, with {parts} left out in turn.")
@@ -187,7 +187,7 @@ class Search:
         return [{name: members[place].network for name, members in fitted.items()} for place in range(len(folds))]
 
     def _timed_fit(self, name: str, effort: Effort, parts: list[list[int]]) -> list[Member]:
-        """A whole fit tells a candidate's pace better than the few steps of its opening did."""
+        """Fit a candidate and note its pace, which a whole fit tells better than its first few steps did."""
         start, entrant, pace = time.monotonic(), self.entrants[name], self.known.paces[name]
         members = entrant.fit(effort, parts)
         seconds, rows = time.monotonic() - start, len(parts[0]) * (1 + (effort.views or 0) / self.known.samples)
@@ -209,7 +209,7 @@ class Search:
         return self.leaves_sites_out and entrant.settings.model.backbone == entrant.candidate.preferred_with
 
     def _tabulate(self) -> None:
-        """The whole team is the usual choice. Only left-out sites can drop one of its members."""
+        """Fill the table of outcomes. The whole team is the usual choice, and only left-out sites can drop a member."""
         finished = [
             each for each in self.folded if not each.remark and self.known.skipped.keys().isdisjoint(each.efforts)
         ]
@@ -235,5 +235,5 @@ class Search:
         known.has_model, known.learned = True, () if early else tuple(efforts)
 
     def evidence_of(self, members: Members) -> Folded | None:
-        """The folds that speak for a model of these members."""
+        """Return the folds that speak for a model of these members."""
         return next((each for each in self.folded if not each.remark and members in each.left_out.columns), None)

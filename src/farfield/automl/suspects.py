@@ -49,7 +49,10 @@ def ranked(task: Task, outcomes: Sequence[Outcome]) -> list[Doubt]:
 def _judged_again(
     task: Task, outcomes: Sequence[Outcome], features: Sequence[np.ndarray], sites: np.ndarray
 ) -> list[Outcome]:
-    """`features` has an array for each backbone. Each site gets an offset of its own."""
+    """Answer for each patient by a head that was fitted to all the others.
+
+    `features` has an array for each backbone. Each site gets an offset of its own.
+    """
     _, labels, patients = task.arrays(outcomes)
     scaled = ((each - each.mean(0)) / feature_scale(each.std(0)).astype(np.float32) for each in features)
     kernel = sum(each @ each.T for each in scaled) / len(features) + 1 + SITE_WEIGHT * (sites[:, None] == sites)

@@ -26,7 +26,7 @@ class LeftOutTable:
 
     @functools.cache  # noqa: B019 (a search makes few tables)
     def parts(self, members: Members) -> dict[str, list[Outcome]]:
-        """The outcomes of each site at which the metric is defined."""
+        """Return the outcomes of each site at which the metric is defined."""
         parts = by_domain(self.columns[members])
         return {
             site: part for site, part in parts.items() if METRICS[self.metric].is_defined(self.task.references(part))
@@ -39,7 +39,7 @@ class LeftOutTable:
         return float(site_weights(map(len, self.parts(members).values())) @ list(self.values(members).values()))
 
     def is_clearly_better(self, ours: Members, theirs: Members, sites: Collection[str], lead: float = 0) -> bool:
-        """By more than `lead`, on the same samples of these sites.
+        """Say whether ours beats theirs by more than `lead`, on the same samples of these sites.
 
         However many samples they have, sites that disagree leave the gain at the next one in doubt.
         """
@@ -64,7 +64,10 @@ class LeftOutTable:
         return float(np.nanstd(METRICS[self.metric].resampled(*first) - METRICS[self.metric].resampled(*second)))
 
     def choose(self, sites: Collection[str]) -> Members:
-        """A few sites are too few to choose among many, so the usual choice stays wherever they leave doubt."""
+        """Choose the model's members from their scores at these sites.
+
+        A few sites are too few to choose among many, so the usual choice stays unless another is clearly better.
+        """
         better = [each for each in self.options if self.is_clearly_better(each, self.usual, sites, self.head_start)]
         gains = {each: sum(self._gain(each, self.usual, site) for site in sites) for each in better}
         return max(gains, key=gains.__getitem__, default=self.usual)
@@ -78,7 +81,9 @@ class LeftOutTable:
         return self.choose(self.sites)
 
     def estimates(self, calibrated: Callable[[Members], tuple[Task, Sequence[Outcome]]]) -> dict[str, Estimate]:
-        """Each site's score under what the other sites would choose, so that no luck in choosing flatters it.
+        """Score each site with a model that was chosen from the other sites' scores alone.
+
+        A model that won by luck at a site can then not flatter that site's score.
 
         `calibrated` gives a choice's task, with its temperature and thresholds, and its outcomes under that.
         """

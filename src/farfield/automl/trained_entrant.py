@@ -50,7 +50,7 @@ class TrainedEntrant(Entrant):
 def _measure(
     assembly: Assembly, task: Task, entries: list[CachedSample], seed: int, device: Device
 ) -> tuple[float, float, float]:
-    """The seconds of a step and of one input's prediction, and the network's size."""
+    """Measure the seconds of a step and of one input's prediction, and the network's size."""
     trainer = assembly.trainer(task, Sources(entries, []), seed, device)
     step, predictor = time_a_step(trainer, TIMED_STEPS), task.predictor(trainer.learner.networks).eval()
     inputs = torch.rand(2, *predictor.first.architecture.input_shape)

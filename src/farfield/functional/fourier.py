@@ -39,7 +39,7 @@ class Blend:
 
 
 def amplitude(x: Tensor) -> Tensor:
-    """`abs(rfft2(x))` of (N, C, H, W) maps: (N, C, H, W // 2 + 1), in float32 or better.
+    """Return `abs(rfft2(x))` of (N, C, H, W) maps: (N, C, H, W // 2 + 1), in float32 or better.
 
     Example:
         prototype = amplitude(source_maps).mean(0)

@@ -20,7 +20,7 @@ def feature_norm_loss(features: Tensor, *, gamma: float = 0.05, delta_r: float =
 
 
 def mimicry_loss(logits: Tensor, peer_logits: Tensor) -> Tensor:
-    """KL(peer ‖ own), summed over the classes (axis 1) and averaged over the rest. The peer gets no gradient.
+    """Return KL(peer ‖ own), summed over the classes (axis 1) and averaged over the rest. The peer gets no gradient.
 
     Both are (N, classes) or (N, classes, H, W).
 

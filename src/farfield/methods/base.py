@@ -88,7 +88,7 @@ class Method(nn.Module):
         """Attach layers, and create modules and buffers. Raise `InputError` if the method cannot work here."""
 
     def notices(self, context: PlanContext) -> list[str]:
-        """What the user should know before such a run starts."""
+        """Return what the user should know before such a run starts."""
         return []
 
     def fit(self, context: FitContext) -> None:
@@ -104,15 +104,15 @@ class Method(nn.Module):
         return loss
 
     def transform(self, context: BatchContext) -> Batch:
-        """The batch that the network sees."""
+        """Return the batch that the network sees."""
         return context.batch
 
     def loss(self, context: LossContext) -> Tensor:
-        """The main loss. One method of a combination may replace it."""
+        """Return the main loss. One method of a combination may replace it."""
         return context.task_loss(context.output.logits, context.batch.labels)
 
     def penalty(self, context: LossContext) -> Tensor | float:
-        """A term added to the main loss."""
+        """Return a term to add to the main loss."""
         return 0.0
 
     def after_step(self, context: RunContext) -> None:
@@ -122,7 +122,7 @@ class Method(nn.Module):
         """Update state before the network is scored, without gradients."""
 
     def contender(self, context: RunContext) -> Network | None:
-        """The network that competes at this validation, or None for none. The last step needs one.
+        """Return the network that competes at this validation, or None for none. The last step needs one.
 
         One method of a combination may replace it.
         """

@@ -41,7 +41,9 @@ FOR_BAGS = {"model.dimensions": 3, "model.slices": 24, "train.batch_size": 8}
 
 
 class Task(ABC):
-    """A subclass is found by its `name`, which the data's layout gives and the model's card stores.
+    """What is predicted: its targets, loss, metrics and answers.
+
+    A subclass is found by its `name`, which the data's layout gives and the model's card stores.
 
     The defaults suit one answer for each picture or scan. Thresholds and intervals are the job of its `calibrator`,
     files and replies that of its `output`, and its part of a page is in `report.sections`.
@@ -98,7 +100,10 @@ class Task(ABC):
 
     @classmethod
     def default_settings(cls, dataset: Dataset) -> dict[str, Any]:
-        """They lie over any preset or recipe, and under what the user gives."""
+        """Return the settings that this task prefers.
+
+        They lie over any preset or recipe, and under what the user gives.
+        """
         if not cls.dense and is_scan(dataset.samples[0].images[0]):
             return NO_AUGMENTATION | FOR_BAGS
         return {} if cls.takes_augmentation else NO_AUGMENTATION
@@ -107,12 +112,12 @@ class Task(ABC):
     def planned_settings(
         sources: Sequence[CachedSample], dataset: Dataset, settings: Settings, fixed: Mapping[str, Any], gpu_bytes: int
     ) -> dict[str, Any]:
-        """Those that the sources call for, other than the `fixed` ones."""
+        """Return the settings that the sources call for, other than the `fixed` ones."""
         return {}
 
     @property
     def data_settings(self) -> dict[str, Any]:
-        """Those under which other data is to be read for this model."""
+        """Return the settings under which other data is to be read for this model."""
         return self.preprocessing.data_settings
 
     @classmethod
@@ -154,11 +159,11 @@ class Task(ABC):
         return self.metrics[0] if asked == "auto" else asked
 
     def in_words(self) -> str:
-        """What is to be learned, to follow "Learning"."""
+        """Say what is to be learned, in words that follow "Learning"."""
         return f"the classes {abridge(self.classes, 10)}"
 
     def metric_for(self, samples: Sequence[Sample], chosen: str | None) -> str:
-        """The metric that a model was `chosen` by, unless the labels of these samples do not allow it."""
+        """Return the metric that a model was `chosen` by, unless the labels of these samples do not allow it."""
         return chosen or self.metrics[0]
 
     # Training
@@ -170,15 +175,15 @@ class Task(ABC):
     def make_loss(self, entries: Sequence[CachedSample], settings: TrainSettings) -> nn.Module: ...
 
     def linear_targets(self, targets: np.ndarray) -> np.ndarray:
-        """The (N, outputs) logits that a head is fitted to by least squares. NaN is unknown."""
+        """Return the (N, outputs) logits that a head is fitted to by least squares. NaN is unknown."""
         return targets
 
     def classes_in(self, entry: CachedSample) -> list[int]:
-        """The indices of the classes that a source sample holds."""
+        """Return the indices of the classes that a source sample holds."""
         return list(range(len(self.classes)))
 
     def class_counts(self, entries: Sequence[CachedSample]) -> Tensor:
-        """(domains, classes): how many of the entries hold each class."""
+        """Count how many of the entries hold each class, as (domains, classes)."""
         domains = domain_indices(entries)
         counts = np.zeros((domains.max() + 1, len(self.classes)), dtype=np.float32)
         for domain, entry in zip(domains, entries, strict=True):
@@ -186,20 +191,20 @@ class Task(ABC):
         return torch.from_numpy(counts)
 
     def focus(self, entry: CachedSample, random: np.random.Generator, share: float) -> np.ndarray | None:
-        """For this share of the calls, a place that a training window should show."""
+        """Return a place that a training window should show, in this share of the calls, and otherwise None."""
         return None
 
     def example(self, entry: CachedSample, random: np.random.Generator, settings: AugmentSettings) -> tuple[Any, ...]:
-        """One training input, channels last; its target; and the draws that will augment it."""
+        """Return one training input, channels last; its target; and the draws that will augment it."""
         pixels, window = self.geometry.cut(entry, random, lambda: self.focus(entry, random, settings.foreground))
         return pixels, self.target(entry, window), self.geometry.draws(entry, random)
 
     def object_size(self, entries: Sequence[CachedSample]) -> float | None:
-        """How large the things in these samples usually appear, where their labels tell."""
+        """Return how large the things in these samples usually appear, where their labels tell."""
         return None
 
     def with_features_of(self, networks: Sequence[Network], where: torch.device, precision: str = "float32") -> Self:
-        """The same task on the feature bank, if the backbones are frozen and no step needs a further look."""
+        """Return the same task on the feature bank, if the backbones are frozen and no step needs a further look."""
         if any(step.looks_again for step in self.steps) or not all(each.architecture.frozen for each in networks):
             return self
         task = copy.copy(self)
@@ -234,7 +239,7 @@ class Task(ABC):
         return Predictor(networks, activation=self.activation, temperature=self.temperature)
 
     def answer(self, outputs: Iterable[PredictorOutput]) -> Answer:
-        """From the outputs for one sample's slices."""
+        """Turn the network's outputs for one sample's slices into its answer."""
         (output,) = outputs
         values, features, style = (e.numpy().copy() for e in (output.probabilities, output.features, output.style))
         slices = [] if output.slices is None else (output.slices[:SHOWN_SLICES] + 1).tolist()
@@ -243,21 +248,24 @@ class Task(ABC):
     # Scoring
 
     def reference(self, entry: CachedSample) -> np.ndarray:
-        """What a result is held against."""
+        """Return the true answer that a result is compared with."""
         return self.target(entry, None)
 
     def loss_of(self, result: np.ndarray, reference: np.ndarray) -> float:
         return float(np.abs(result - reference).mean())
 
     def judge(self, entry: CachedSample, outputs: Iterable[PredictorOutput], slices: slice, thorough: bool) -> Outcome:
-        """Unless `thorough`, only what selects a checkpoint is needed."""
+        """Compare the outputs for one sample with its label.
+
+        Unless `thorough`, only what selects a checkpoint is needed.
+        """
         answer, true = self.answer(outputs), self.reference(entry)
         return Outcome.of(entry, answer, loss=self.loss_of(answer.values, true), result=answer.values, reference=true)
 
     def assess(
         self, predictor: Predictor, entries: Sequence[CachedSample], *, thorough: bool = True, slices: int | None = None
     ) -> Iterator[Outcome]:
-        """Of prepared entries, on at most `slices` of a scan."""
+        """Predict and judge prepared entries, on at most `slices` of a scan."""
         entries = self.geometry.at_settled_scales(predictor, entries)
         answered = self.geometry.apply_to_cached(predictor, entries, slices=slices)
         for entry, outputs in zip(entries, answered, strict=True):
@@ -270,12 +278,12 @@ class Task(ABC):
         return METRICS[metric].score(*self.scored(outcomes, metric)[:2])
 
     def arrays(self, outcomes: Sequence[Outcome]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The results, the references and the patients."""
+        """Return the results, the references and the patients."""
         results, patients = np.array([each.result for each in outcomes]), np.array([each.patient for each in outcomes])
         return results, self.references(outcomes), patients
 
     def scored(self, outcomes: Sequence[Outcome], metric: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The `arrays` as this metric takes them, at the task's operating point."""
+        """Return the `arrays` as this metric takes them, at the task's operating point."""
         return self.arrays(outcomes)
 
     def decided(self, results: np.ndarray, metric: str) -> np.ndarray:
@@ -283,15 +291,18 @@ class Task(ABC):
         return results
 
     def detections(self, outcomes: Sequence[Outcome]) -> list[Detection]:
-        """One for each thing that is found from a threshold on."""
+        """Return how well each class or label that has a threshold was found."""
         return []
 
     def leading_metrics(self, metric: str) -> list[str]:
-        """Those by which groups and models are compared, the main `metric` first."""
+        """Return the metrics by which groups and models are compared, the main `metric` first."""
         return [metric]
 
     def are_right(self, outcomes: Sequence[Outcome]) -> np.ndarray:
-        """Where no answer is exactly right, all but the worst quarter count as right."""
+        """Say for each outcome whether it is right.
+
+        Where no answer is exactly right, all but the worst quarter count as right.
+        """
         losses = np.array([each.loss for each in outcomes])
         return losses <= np.quantile(losses, 0.75)
 
@@ -299,11 +310,11 @@ class Task(ABC):
         return METRICS[metric].estimate(*self.scored(outcomes, metric))
 
     def metrics_of(self, outcomes: Sequence[Outcome]) -> Sequence[str]:
-        """Those that these outcomes' references allow."""
+        """Return the metrics that these outcomes' references allow."""
         return self.metrics
 
     def summarize(self, outcomes: Sequence[Outcome]) -> dict[str, tuple[float, int]]:
-        """Each metric's value and each detail's mean, with the number of samples for which it is defined."""
+        """Return each metric's value and each detail's mean, with the number of samples for which it is defined."""
         values = {metric: self.score(outcomes, metric) for metric in self.metrics_of(outcomes)}
         summary = {metric: (value, 0 if np.isnan(value) else len(outcomes)) for metric, value in values.items()}
         for name in outcomes[0].details:
@@ -321,26 +332,26 @@ class Task(ABC):
         ]
 
     def labels_of(self, entries: Sequence[CachedSample]) -> dict[str, np.ndarray]:
-        """The targets as questions of yes or no: by name, 1 or 0 for each entry, or NaN where it is unknown."""
+        """Return the targets as questions of yes or no: by name, 1 or 0 for each entry, or NaN where it is unknown."""
         table = np.zeros((len(self.classes), len(entries)))
         for place, entry in enumerate(entries):
             table[self.classes_in(entry), place] = 1
         return dict(zip(self.classes, table, strict=True))
 
     def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
-        """The labels that these outcomes speak against, in any order."""
+        """Return the labels that these outcomes speak against, in any order."""
         return []
 
     def least_unlabelled(self) -> int:
-        """Fewer samples of a new site cannot guide an adaptation without labels."""
+        """Return the fewest samples of a new site that can guide an adaptation without labels."""
         return max(20, 3 * len(self.classes))
 
     def labels_to_ask(self) -> int:
-        """So many samples of a new site are worth a person's labels."""
+        """Return how many samples of a new site a person should be asked to label."""
         return 5 * len(self.classes)
 
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
-        """What to tell the user before scoring these entries."""
+        """Return what to tell the user before scoring these entries."""
         return []
 
 

@@ -14,7 +14,7 @@ LEAST_OF_A_CLASS = 2
 
 
 class Clusters(Stored):
-    """Of one contest."""
+    """Where the scores of one contest lie for each true answer."""
 
     centre: list[float]  # the mean of the classes' mean scores
     lead: float  # of a sample's own class over the others, on average
@@ -23,7 +23,10 @@ class Clusters(Stored):
 
     @classmethod
     def of(cls, scores: np.ndarray, winners: np.ndarray) -> Self | None:
-        """From (N, classes) scores and each sample's right class. None if they show no lead."""
+        """Measure the clusters from (N, classes) scores and each sample's right class.
+
+        Return None if the right class does not lead.
+        """
         classes = scores.shape[1]
         counted = (winners >= 0) & (winners < classes) & np.isfinite(scores).all(1)
         scores, counts = centred(scores[counted]), np.bincount(winners[counted], minlength=classes)
@@ -40,7 +43,10 @@ class Clusters(Stored):
 
     @classmethod
     def guessed(cls, scores: np.ndarray) -> Self:
-        """For a model that stores none: from a site's own (N, classes) scores, of whose spread half is noise."""
+        """Guess the clusters from a site's own (N, classes) scores, for a model that stores none.
+
+        Half of their spread is taken for noise.
+        """
         classes, spread = scores.shape[1], centred(scores).var(0).sum() + 1e-12
         lead, noise = np.sqrt(spread * classes / (classes - 1)), spread / 2 / (classes - 1)
         return cls(centre=[0] * classes, lead=lead, noise=noise, shares=[1 / classes] * classes)

@@ -16,13 +16,13 @@ PLAIN_NAME = re.compile(r"[^;|\[\x00-\x1f]{1,60}")
 
 @dataclass(frozen=True)
 class LabelForm:
-    """One of the `choices`, several of them, a number, or a file of the model's that the person has corrected."""
+    """What a person enters as a label: one of the `choices`, several of them, a number, or a corrected file."""
 
     kind: Literal["one", "several", "number", "file"]
     choices: Sequence[str] = ()
 
     def cell(self, given: Sequence[str], choices: Sequence[str], *, other: bool = False) -> str:
-        """For a manifest, from what was chosen or typed. With `other`, a class may be none of the `choices`."""
+        """Turn what was chosen or typed into a manifest's cell. With `other`, a class may be none of the `choices`."""
         if self.kind != "several" and len(given) != 1:
             raise InputError("Give one answer.")
         if self.kind == "number":
@@ -46,12 +46,12 @@ class LabelForm:
         return name
 
     def takes_as_new(self, name: str) -> bool:
-        """Whether it is a class that the model lacks, and that a table gives back as it is."""
+        """Say whether this is a class that the model lacks, and that a table gives back as it is."""
         is_plain = PLAIN_NAME.fullmatch(name) and self._class(name) == name
         return self.kind == "one" and bool(is_plain) and name not in self.choices
 
     def names(self, cell: str) -> list[str]:
-        """The classes that a cell names, in the model's spelling."""
+        """Return the classes that a cell names, in the model's spelling."""
         if self.kind == "several":
             listed, spellings = labels.listed(cell, self.choices), {fold(name): name for name in self.choices}
             return [spellings.get(fold(name), name) for name in listed.present] if listed else []
@@ -62,7 +62,7 @@ class LabelForm:
 
 
 def _number(text: str) -> str:
-    """With a decimal point, and never three decimals, which a table's reader could take for thousands."""
+    """Write a number with a decimal point, and never with three decimals, which could be read as thousands."""
     plain = text.replace("−", "-")
     if not labels.NUMBER.fullmatch(plain):
         raise InputError(f"'{text}' is not a number. Type one such as 2.5 or 2,5, without a unit.")

@@ -40,7 +40,7 @@ class LabelsPrediction:
     Attributes:
         labels: those whose probability reaches their threshold.
         probabilities: of each label, by name.
-        unfamiliar: the sample's style lies far from the sources'.
+        unfamiliar: its colours and textures are unlike those of the training sites.
         slices: of a scan, the three that mattered most, counted from 1.
 
     Example:
@@ -84,7 +84,7 @@ class MultiLabelOutput(Output):
         return ["Each label has a threshold of its own, and applies if its probability reaches that."]
 
     def directions(self, answer: Answer) -> dict[str, np.ndarray]:
-        """The likeliest of the labels that were found; without any, the one that came nearest to its threshold."""
+        """Choose the labels that get a heat map: the likeliest of those found, or else the one that came closest."""
         margins = answer.values - np.array(list(self.task.thresholds.values.values()))
         places = [at for at in np.argsort(-answer.values) if margins[at] >= 0][:MOST_HEAT_MAPS] or [margins.argmax()]
         return {self.task.classes[at]: np.eye(1, len(margins), at)[0] for at in sorted(places)}
@@ -159,7 +159,7 @@ class MultiLabel(Task):
 
     @classmethod
     def from_sources(cls, entries: Sequence[CachedSample], dataset: Dataset, settings: Settings) -> Self:
-        """All of the sources name the labels, so that a draw of their samples loses no rare one."""
+        """Make the task with the labels of all the sources, so that a draw of their samples loses no rare one."""
         samples = [entry.sample for entry in entries]
         sites = {sample.domain for sample in samples}
         classes = cls.classes_of(samples + [e for e in dataset.samples if e.domain in sites and e.splits != ("test",)])
@@ -224,7 +224,7 @@ class MultiLabel(Task):
         return np.array([self._truth(each.sample) for each in outcomes])
 
     def found(self, outcomes: Sequence[Outcome]) -> np.ndarray:
-        """(N, labels)."""
+        """Return (N, labels): whether each label reached its threshold."""
         thresholds = np.array(list(self.thresholds.values.values()))
         return np.array([each.result >= thresholds if each.said is None else each.said for each in outcomes])
 
@@ -244,7 +244,10 @@ class MultiLabel(Task):
         return dict(zip(self.classes, np.array([self._truth(each.sample) for each in entries]).T, strict=True))
 
     def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
-        """The score is the probability that the least likely of a sample's labels, present or absent, is wrong."""
+        """Return the labels that the model doubts.
+
+        The score is the probability that the least likely of a sample's labels, present or absent, is wrong.
+        """
         found, names = [], np.array(self.classes)
         for each, true in zip(outcomes, self.references(outcomes), strict=True):
             wrong = np.nan_to_num(abs(each.result - true))
@@ -279,12 +282,12 @@ def _present(samples: Sequence[Sample]) -> list[str]:
 
 
 def _tempered(results: np.ndarray, temperature: float) -> np.ndarray:
-    """The mean of (networks, N, labels) probabilities."""
+    """Apply a temperature to (networks, N, labels) probabilities, and average over the networks."""
     return special.expit(special.logit(results.astype(float)) / temperature).mean(0)
 
 
 class KnownCrossEntropy(nn.Module):
-    """A label that is NaN adds nothing."""
+    """Binary cross-entropy over the known labels. A label that is NaN adds nothing."""
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         known = (~labels.isnan()).float()

@@ -26,7 +26,7 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """`result` and `reference` are what the task's metrics take."""
+    """How a model did on one sample. `result` and `reference` are what the task's metrics take."""
 
     sample: Sample
     patient: str
@@ -45,7 +45,7 @@ class Outcome:
 
 @dataclass(frozen=True, slots=True)
 class Doubt:
-    """A label that a model disagrees with, which had not learned from it."""
+    """A label with which a model disagrees, although that model had not learned from it."""
 
     sample: Sample
     label: str
@@ -67,7 +67,7 @@ def by_domain(outcomes: Sequence[Outcome]) -> dict[str, list[Outcome]]:
 
 
 def have_probabilities(outcomes: Sequence[Outcome]) -> bool:
-    """False for another tool's bare labels."""
+    """Say whether the outcomes have probabilities, which another tool's bare labels do not."""
     return any(each.said is None or not np.array_equal(each.result, each.result.round()) for each in outcomes)
 
 

@@ -58,7 +58,10 @@ class Reading:
 
 
 class Output(ABC):
-    """A task's `output`. The defaults suit one row of a table for each picture or scan."""
+    """Turns a task's answers into files, replies and pictures.
+
+    The defaults suit one row of a table for each picture or scan.
+    """
 
     graph_name: ClassVar[str] = "probabilities"  # of an exported graph's output
     run_files: ClassVar[tuple[str, ...]] = ()  # that `illustrate` writes
@@ -69,17 +72,17 @@ class Output(ABC):
 
     @abstractmethod
     def prediction(self, sample: Sample, answer: Answer, unfamiliar: bool, decoded: Decoded | None = None) -> Any:
-        """What `Model.predict` returns for a sample: a dataclass."""
+        """Return the dataclass that `Model.predict` gives for a sample."""
 
     def row(self, prediction: Any) -> dict[str, Any]:
         return asdict(prediction)
 
     def reply(self, sample: Sample, prediction: Any) -> dict[str, Any]:
-        """What the service returns as JSON."""
+        """Return what the service sends as JSON."""
         return self.row(prediction)
 
     def in_words(self, prediction: Any) -> str:
-        """The answer in a line, for a page."""
+        """Return the answer in a line, for a page."""
         return ", ".join(f"{name} {cell}" for name, cell in list(self.row(prediction).items())[1:2])
 
     def reading(self, prediction: Any) -> Reading:
@@ -87,40 +90,40 @@ class Output(ABC):
 
     @property
     def figure_name(self) -> str | None:
-        """What a reading's `figure` is."""
+        """Name what a reading's `figure` is."""
         return None
 
     def how_to_read(self) -> list[str]:
-        """What holds for all of the model's answers, and so is said once on a page."""
+        """Return what holds for all of the model's answers, and so is said once on a page."""
         return []
 
     def previews(self, pixels: np.ndarray, answer: Answer) -> dict[str, bytes]:
-        """JPEGs by caption, which show the answer on a sample's (slices, rows, columns, channels)."""
+        """Return JPEGs by caption, which show the answer on a sample's (slices, rows, columns, channels)."""
         return previews(pixels, *self.marks(answer, len(pixels)))
 
     def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, Outlines | None]:
-        """How much of the answer lies in each slice, and the mask to outline."""
+        """Return how much of the answer lies in each slice, and the mask to outline."""
         weights = np.zeros(slices)
         weights[np.array(answer.slices, int) - 1] = np.arange(len(answer.slices), 0, -1)
         return weights, None
 
     def directions(self, answer: Answer) -> dict[str, np.ndarray]:
-        """For each heat map of this answer, its name and the weights of the network's outputs that it explains."""
+        """Return each heat map of this answer: its name, and the weights of the outputs that it explains."""
         return dict(zip(self.task.classes, np.eye(len(self.task.classes)), strict=True))
 
     def label_form(self) -> LabelForm:
         return LabelForm("number")
 
     def steps_after(self) -> list[str]:
-        """What `answer` and `prediction` do, in words, for those who deploy without Farfield."""
+        """Describe what `answer` and `prediction` do, in words, for those who deploy without Farfield."""
         return []
 
     def metadata(self) -> dict[str, str]:
-        """The same for their programs, by name."""
+        """Return the same facts by name, for their programs."""
         return {}
 
     def in_format(self, name: str) -> Self:
-        """The same output, whose `claim` writes a labelling tool's files."""
+        """Return the same output, whose `claim` writes a labelling tool's files."""
         raise InputError(f"--format {name} is for masks, and this model does {self.task.name}: leave it out.")
 
     def claim(self, out: Path, samples: Sequence[Sample], guard: Guard) -> Callable[[Predictions], None]:
@@ -160,7 +163,10 @@ class Output(ABC):
     def examples(
         self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
     ) -> dict[str, bytes]:
-        """Pictures for a model's page, by their sample's name. Here, the slices that mattered in a few unlike scans."""
+        """Return pictures for a model's page, by their sample's name.
+
+        Here, the slices that mattered in a few unlike scans.
+        """
         pictures: dict[str, bytes] = {}
         if isinstance(self.task.geometry, Bags) and most:
             by_answer = np.argsort([each.result[0] for each in outcomes])
@@ -181,7 +187,7 @@ def how_thresholds_were_set(thresholds: Thresholds, name: str) -> str:
 
 
 def as_row(first: dict[str, Any], probabilities: Mapping[str, float], **last: Any) -> dict[str, Any]:
-    """The cells of a table of predictions. Of the `last`, those that are None get no column."""
+    """Return the cells of a table of predictions. Of the `last`, those that are None get no column."""
     row = dict(first)
     for name, probability in probabilities.items():
         while name in OWN_COLUMNS or name in row:
@@ -194,6 +200,6 @@ def as_row(first: dict[str, Any], probabilities: Mapping[str, float], **last: An
 
 
 def write_rows(path: Path, rows: Iterator[dict[str, Any]]) -> None:
-    """Without any row, what the file holds is kept."""
+    """Write the rows as a table. If there is no row, the file stays as it is."""
     if first := next(rows, None):
         write_csv(path, list(first), (list(row.values()) for row in itertools.chain([first], rows)))

@@ -38,7 +38,7 @@ class ValuePrediction:
     Attributes:
         value: the number, in the unit of the training data.
         low, high: the ends of its interval. None for a model that was trained without validation data.
-        unfamiliar: the sample's style lies far from the sources'.
+        unfamiliar: its colours and textures are unlike those of the training sites.
         slices: of a scan, the three that mattered most, counted from 1.
 
     Example:
@@ -105,7 +105,10 @@ class RegressionCalibrator(Calibrator):
         return self._tempered(results, self.task.temperature)
 
     def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
-        """A penalized head draws its answers toward the mean, which a temperature below 1 undoes."""
+        """Fit a temperature and the interval.
+
+        A penalized head draws its answers toward the mean, which a temperature below 1 undoes.
+        """
         results = np.array([[each.result for each in column] for column in columns])
         _, references, patients = self.task.arrays(columns[0])
         temperature = min(TEMPERATURES, key=lambda each: abs(self._tempered(results, each) - references).mean())
@@ -116,7 +119,10 @@ class RegressionCalibrator(Calibrator):
         return [Margin(width=ANOTHER_SITE * e.width, share=e.share) if isinstance(e, Margin) else e for e in steps]
 
     def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
-        """Split conformal prediction, with patients as its units. Fewer than nine back only a lower share."""
+        """Fit the interval by split conformal prediction, with patients as its units.
+
+        With fewer than nine, it holds a lower share of the values.
+        """
         count = len(set(patients.tolist()))
         share = min(SHARE, count / (count + 1))
         if not count or (share < SHARE and self.task.margin):
@@ -194,7 +200,7 @@ class Regression(Task):
         }
 
     def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
-        """The score is a half for an error of three times the mean error."""
+        """Return the values that the model doubts. The score is a half for an error of three times the mean error."""
         said, true = (each.ravel() for each in self.arrays(outcomes)[:2])
         errors = abs(said - true)
         scores = errors**2 / (errors**2 + ((3 * errors.mean()) ** 2 or 1))

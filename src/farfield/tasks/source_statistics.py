@@ -21,7 +21,7 @@ class SourceStatistics(Stored):
 
     @classmethod
     def of(cls, probabilities: np.ndarray, accuracy: Estimate | None = None) -> Self:
-        """From (N, classes) probabilities, and their accuracy if it is known."""
+        """Compute the statistics from (N, classes) probabilities, and their accuracy if it is known."""
         statistics = cls(
             shares=predicted_shares(probabilities).tolist(),
             centre=logits(probabilities).mean(0).tolist(),
@@ -43,12 +43,15 @@ def predicted_shares(probabilities: np.ndarray) -> np.ndarray:
 
 
 def logits(probabilities: np.ndarray) -> np.ndarray:
-    """With a mean of zero over the classes."""
+    """Turn probabilities into logits that have a mean of zero over the classes."""
     logarithms = np.log(probabilities.astype(np.float64).clip(np.finfo(np.float32).tiny))
     return logarithms - logarithms.mean(1, keepdims=True)
 
 
 def main_spreads(probabilities: np.ndarray) -> np.ndarray:
-    """The logits' deviation in the directions where it is greatest. Samples of n classes spread in n - 1 of them."""
+    """Return the logits' deviation in the directions where it is greatest.
+
+    Samples of n classes spread in n - 1 of them.
+    """
     values = logits(probabilities)
     return np.linalg.svd(values - values.mean(0), compute_uv=False)[:SPREADS] / np.sqrt(len(values))

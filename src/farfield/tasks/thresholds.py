@@ -28,7 +28,7 @@ class Detection:
         return bool(self.true.any() and not self.true.all())
 
     def area(self) -> Estimate:
-        """Under the ROC curve."""
+        """Return the area under the ROC curve."""
         return METRICS["auc"].estimate(self.probabilities[:, None], self.true[:, None], self.patients)
 
     def share(self, metric: str) -> Estimate:
@@ -45,7 +45,7 @@ def checked(threshold: float) -> float:
 
 
 def fit_thresholds(before: Thresholds, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> Thresholds:
-    """A label keeps its threshold unless some of the samples have it and some lack it."""
+    """Fit each label's threshold. A label keeps its threshold unless some of the samples have it and some lack it."""
     fitted = before.model_copy(deep=True, update={"unbacked": list(before.values) if before.sensitivity else []})
     for name, (rows, said, true) in zip(before.values, known_parts(results, references), strict=True):
         if true.all() or not true.any():
@@ -65,7 +65,7 @@ def fit_thresholds(before: Thresholds, results: np.ndarray, references: np.ndarr
 
 
 def _backed(positives: np.ndarray, patients: np.ndarray, aim: float) -> list[float]:
-    """The thresholds at which the whole 95% interval of the sensitivity reaches the `aim`."""
+    """Return the thresholds at which the whole 95% interval of the sensitivity reaches the `aim`."""
     tried = np.unique(np.quantile(positives, np.linspace(0, 1 - aim, 50), method="lower")).tolist()
     return [each for each in tried if score_interval(positives >= each, None, patients)[1] >= aim]
 

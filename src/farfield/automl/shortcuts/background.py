@@ -63,12 +63,12 @@ def find_background(thumbnails: np.ndarray, comparisons: Sequence[Comparison], h
 
 
 def _from_the_coloured_side(comparison: Comparison, border: np.ndarray) -> Comparison:
-    """Of two classes, a finding names the one whose border is further from grey."""
+    """Turn a comparison of two classes so that it names the one whose border is further from grey."""
     return comparison.mirrored() if comparison.rest and comparison.gap(abs(border[:, 1:]).sum(1)) < 0 else comparison
 
 
 def _band(depth: float) -> np.ndarray:
-    """The pixels that would be the border if this share were cut from each side."""
+    """Return the pixels that would be the border if this share were cut from each side."""
     depths = depths_of(SIDE) - np.ceil(depth * SIDE)
     return (depths >= 0) & (depths < BAND)
 

@@ -26,7 +26,7 @@ class Comparison:
 
     @functools.cached_property
     def weights(self) -> np.ndarray:
-        """(2, samples): Mantel and Haenszel's weights of the two sides. Each row adds up to one."""
+        """Mantel and Haenszel's weights of the two sides, as (2, samples). Each row adds up to one."""
         weights = np.zeros((2, self.count), np.float32)
         for sides in self.strata:
             for row, places in zip(weights, sides, strict=True):
@@ -66,7 +66,7 @@ class Comparison:
         return values > best, float(best), len(thresholds)
 
     def mirrored(self) -> "Comparison":
-        """The same comparison of two classes, from the second one's side."""
+        """Return the same comparison of two classes, from the second one's side."""
         strata = [(others, ours) for ours, others in self.strata]
         return Comparison(self.rest or "", self.site, strata, self.count, self.label)
 
@@ -116,5 +116,8 @@ class Clue:
 
     @property
     def rank(self) -> float:
-        """What holds at all sites comes before the same at one, unless it is clearly weaker."""
+        """A number that orders the clues.
+
+        What holds at all sites comes before the same at one, unless it is clearly weaker.
+        """
         return self.gap + 0.15 * (self.comparison.site is None)

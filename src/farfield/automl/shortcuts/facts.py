@@ -35,7 +35,7 @@ class FileFacts:
 
 
 def file_facts(entry: CachedSample) -> FileFacts:
-    """Read from the header, where Pillow knows the format.
+    """Read a file's size and format from its header, where Pillow knows the format.
 
     The number of bytes is not among them. It tells how busy a picture is, which rightly differs between classes.
     """
@@ -55,13 +55,16 @@ def file_facts(entry: CachedSample) -> FileFacts:
 
 
 def _jpeg_quality(table: Sequence[int]) -> int:
-    """To the nearest five, on the scale of libjpeg, whose table for brightness adds up to 3,688 at quality 50."""
+    """Estimate a JPEG's quality to the nearest five.
+
+    The scale is libjpeg's, whose table for brightness adds up to 3,688 at quality 50.
+    """
     scale = 100 * sum(table) / 3688
     return 5 * round((100 - scale / 2 if scale <= 100 else 5000 / scale) / 5)
 
 
 def by_size(files: Sequence[FileFacts], comparisons: Sequence[Comparison]) -> Fact | None:
-    """The measure of size or shape that tells a label best. The label's samples are those with the cue."""
+    """Find the measure of size or shape that tells a label best. The label's samples are those with the cue."""
     found = []
     for name in files[0].sizes:
         values = np.array([each.sizes.get(name, 0) for each in files])
@@ -80,7 +83,7 @@ def by_size(files: Sequence[FileFacts], comparisons: Sequence[Comparison]) -> Fa
 
 
 def by_group(columns: Mapping[str, Groups], comparisons: Sequence[Comparison]) -> list[Fact]:
-    """For each column that tells a label, the values that are more common among that label's samples."""
+    """Find the columns that tell a label, each with the values that are more common among that label's samples."""
     facts = []
     for name, groups in columns.items():
         if not 1 < len(groups) <= 1000:
@@ -101,7 +104,7 @@ def groups_of(names: Sequence[str]) -> Groups:
 
 
 def other_columns(dataset: Dataset, samples: Sequence[Sample], answers: Sequence[str]) -> dict[str, Groups]:
-    """The manifest's columns, but for the `answers` and those whose name or cells show that they restate one."""
+    """Return the manifest's columns, but for the `answers` and those whose name or cells show that they restate one."""
     columns, taken, first = {}, set(map(fold, answers)), samples[:20]
     for name in column_names(dataset):
         cells = [dataset.cells.get(each.name, {}).get(name, "") for each in first]

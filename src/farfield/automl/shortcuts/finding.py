@@ -54,7 +54,10 @@ def finding(
     box: Box | None = None,
     thumbnails: np.ndarray | None = None,
 ) -> Finding:
-    """`what` the samples with the cue do follows their share, as in "90% of the samples have a frame"."""
+    """Put a clue into words and pictures.
+
+    `what` ends the sentence, as "have a frame" does in "90% of the samples have a frame".
+    """
     comparison = clue.comparison
     if comparison.rest and comparison.gap(clue.cue) < 0:
         comparison = comparison.mirrored()

@@ -56,7 +56,8 @@ def find_marks(thumbnails: np.ndarray, comparisons: Sequence[Comparison]) -> lis
 
 
 def _edges(picture: np.ndarray) -> np.ndarray:
-    """(4, side, side): whether a pixel has an edge below it, to its right, or anywhere near, and whether it stands out.
+    """Find a picture's edges, as (4, side, side): whether a pixel has one below it, to its right, or anywhere near, and
+    whether it stands out.
 
     The last two are for marks that move a little, or that are blurred because the picture was small.
     """
@@ -71,7 +72,7 @@ def _edges(picture: np.ndarray) -> np.ndarray:
 
 
 def depths_of(side: int) -> np.ndarray:
-    """(side, side): how many pixels lie between each one and the picture's nearest side."""
+    """Return (side, side): how many pixels lie between each one and the picture's nearest side."""
     from_end = np.minimum(np.arange(side), np.arange(side)[::-1])
     return np.minimum.outer(from_end, from_end)
 
@@ -109,7 +110,7 @@ def _marks(edges: np.ndarray, comparison: Comparison, shares: np.ndarray, tried:
 
 
 def _outlined(clue: Clue, pixels: np.ndarray, depths: np.ndarray) -> Mark | None:
-    """None for what is too large to be anything but the subject."""
+    """Return the mark that these pixels form, or None if it is too large to be anything but the subject."""
     places, side = np.argwhere(pixels)[:, ::-1], len(pixels)
     start = (np.floor(100 * (places.min(0) - 1) / side) / 100).clip(0, 1)
     end = (np.ceil(100 * (places.max(0) + 3) / side) / 100).clip(0, 1)

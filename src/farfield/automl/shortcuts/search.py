@@ -71,7 +71,7 @@ def _read(
     cleaning: Cleaning,
     seconds: float,
 ) -> tuple[np.ndarray, list[FileFacts], np.ndarray | None]:
-    """One sample for each patient and answer, as a second would not count in any comparison."""
+    """Read one sample for each patient and answer, as a second would not count in any comparison."""
     answers, firsts = np.stack(list(labels.values()), axis=1), dict[tuple[str, bytes], int]()
     for place, (patient, answer) in enumerate(zip(patients, answers, strict=True)):
         firsts.setdefault((patient, answer.tobytes()), place)
@@ -168,7 +168,7 @@ def in_table(
 
 
 def _balance(dataset: Dataset, samples: Sequence[Sample], column: str) -> dict[str, str]:
-    """The setting, if it would leave every site and enough samples."""
+    """Return the setting that balances this column, if it would leave every site and enough samples."""
     kept = evenly_mixed(samples, dataset, column, 0) if all(each.label for each in samples) else []
     has_every_site = {each.domain for each in kept} == {each.domain for each in samples}
     return {"auto.balance": column} if has_every_site and len(kept) >= LEAST_KEPT * len(samples) else {}

@@ -71,7 +71,7 @@ class ClassCalibrator(ContestCalibrator):
         return [f"{whose} misses most samples of {abridge(missed, 3)}."] if missed else []
 
     def source_statistics(self, outcomes: Sequence[Outcome]) -> SourceStatistics:
-        """They describe the likeliest classes, whatever the threshold."""
+        """Return statistics of the likeliest classes, whatever the threshold."""
         arrays = self.task.arrays(outcomes)
         return SourceStatistics.of(arrays[0], METRICS["accuracy"].estimate(*arrays))
 
@@ -94,5 +94,5 @@ class ClassCalibrator(ContestCalibrator):
         return np.array([mix.get(name, 0) for name in self.task.classes]) if mix else None
 
     def usual_shares(self, sources: Clusters) -> np.ndarray:
-        """Halfway from the sources' shares to even ones: training data is often collected class by class."""
+        """Return shares halfway from the sources' to even ones: training data is often collected class by class."""
         return (np.array(sources.shares) + 1 / len(sources.shares)) / 2

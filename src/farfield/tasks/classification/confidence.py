@@ -13,13 +13,19 @@ ALL = 1.01  # above any confidence
 
 
 def tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    """(N, classes), from those of one network or from (networks, N, classes), which are averaged."""
+    """Apply a temperature, and return (N, classes) probabilities.
+
+    They come from one network, or from (networks, N, classes), which are averaged.
+    """
     each = special.softmax(np.log(probabilities.astype(float).clip(LEAST_PROBABILITY)) / temperature, axis=-1)
     return each.reshape(-1, *each.shape[-2:]).mean(0)
 
 
 def fit_temperature(probabilities: np.ndarray, references: np.ndarray) -> float:
-    """The one with the least cross-entropy (Guo et al. 2017), for what `tempered` takes and (N,) indices."""
+    """Return the temperature with the least cross-entropy (Guo et al. 2017).
+
+    The probabilities are as `tempered` takes them, and the references are (N,) indices.
+    """
     count, classes = probabilities.shape[-2:]
     # As in Platt's scaling, the targets allow for one error, or else a flawless sample would ask for certainty.
     doubt = 1 / (count + 2)
@@ -38,7 +44,7 @@ def fit_review(
     accuracy: float,
     said: np.ndarray | None = None,
 ) -> Review:
-    """The lowest confidence from which on the whole 95% interval of the share of right answers reaches `accuracy`.
+    """Find the lowest confidence above which the whole 95% interval of the share of right answers reaches `accuracy`.
 
     The answers are the likeliest classes, unless they are `said`.
     """

@@ -21,7 +21,10 @@ class ClassScore:
 
 
 class Counts:
-    """Each array has one entry a picture. `names` has the model's classes, and then those that it lacks."""
+    """A classifier's answers beside the true classes.
+
+    Each array has one entry a picture. `names` has the model's classes, and then those that it lacks.
+    """
 
     def __init__(self, names: list[str], outcomes: Sequence[Outcome], references: np.ndarray, said: np.ndarray) -> None:
         probabilities = np.stack([each.result for each in outcomes])
@@ -36,7 +39,7 @@ class Counts:
         return score_interval(hits[among], None, self.patients[among])
 
     def by_class(self) -> list[ClassScore]:
-        """The least sensitivity first, and classes without a picture last."""
+        """Score each class. The least sensitivity comes first, and classes without a picture last."""
         scores = []
         for place, name in enumerate(self.names):
             is_it, said_it = self.true == place, self.said == place
@@ -45,7 +48,7 @@ class Counts:
         return sorted(scores, key=lambda each: each.sensitivity[0] if each.count else np.inf)
 
     def mix_ups(self, most: int) -> list[tuple[str, str, int, int]]:
-        """The true class, the answer, how often that happened, and the true class's size."""
+        """List the commonest mistakes: the true class, the answer, how often it happened, and the class's size."""
         wrong = self.confusion - np.diag(self.confusion.diagonal())
         places = (divmod(place, len(wrong)) for place in np.argsort(-wrong, axis=None, kind="stable")[:most])
         return [
@@ -59,13 +62,13 @@ class Counts:
         return order[~self.correct[order]][:most].tolist()
 
     def reliability(self, bins: int = 10) -> np.ndarray:
-        """(groups, 4): the mean confidence of each group, and its accuracy with the ends of the interval."""
+        """Return (groups, 4): the mean confidence of each group, and its accuracy with the ends of the interval."""
         groups = np.minimum(self.confidence * bins, bins - 1).astype(int)
         members = (groups == group for group in np.unique(groups))
         return np.array([(self.confidence[each].mean(), *self.share(self.correct, each)) for each in members])
 
     def review_curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each threshold that sends other pictures to review: their share, and the accuracy on the rest."""
+        """Return, for each threshold that sends other pictures to review, their share and the accuracy on the rest."""
         order = np.argsort(self.confidence)
         sent = np.unique(self.confidence[order], return_index=True)[1]  # equal confidences go together
         right_from = np.cumsum(self.correct[order][::-1])[::-1]

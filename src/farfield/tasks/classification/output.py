@@ -32,7 +32,7 @@ class Prediction:
         path: the file, or a name such as "image 1" for a picture in memory.
         label: the most probable class, unless a threshold decides, and `confidence` its probability.
         probabilities: of each class, by name.
-        unfamiliar: the picture's style lies far from the sources'.
+        unfamiliar: its colours and textures are unlike those of the training sites.
         review: a person should look at it. None for a model that neither `auto` nor `adapt` made.
         flagged: the positive one of two classes reaches its threshold. None without a threshold.
         slices: of a scan, the three that mattered most, counted from 1.
@@ -123,7 +123,10 @@ class ClassOutput(Output):
         return sentences
 
     def directions(self, answer: Answer) -> dict[str, np.ndarray]:
-        """The answer is held against the other classes, each by how likely it is. A flag is the answer."""
+        """Weigh the answer against the other classes for its heat map, each by how likely it is.
+
+        A flagged class counts as the answer.
+        """
         place = int(self.task.decide(answer.values))
         if self._is_flagged(answer):
             place = self.task.classes.index(str(self._positive))

@@ -31,7 +31,7 @@ NEGATIVE = re.compile(r"0|-1?|false|none|neg(ative)?|normal|benign|healthy|absen
 
 
 def _positive(classes: Sequence[str]) -> str | None:
-    """The one of two classes that is left where the other plainly means that nothing was found."""
+    """Return the one of two classes that is left where the other plainly means that nothing was found."""
     others = [name for name in classes if not NEGATIVE.fullmatch(fold(name))]
     return others[0] if len(others) == 1 else None
 
@@ -145,7 +145,7 @@ class Classification(Task):
         return Outcome.of(entry, answer, loss=float(loss), result=answer.values)
 
     def names(self, samples: Iterable[Sample]) -> list[str]:
-        """The model's classes, followed by those of the samples that it lacks."""
+        """Return the model's classes, followed by those of the samples that it lacks."""
         labels = (str(sample.label) for sample in samples)
         unknown = usual_spellings(label for label in labels if fold(label) not in self.indices)
         return [*self.classes, *natural_order(unknown.values())]
@@ -192,7 +192,10 @@ class Classification(Task):
         )
 
     def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
-        """The score is the likeliest other class's share of the probability that it and the label have together."""
+        """Return the labels that the model doubts.
+
+        The score is the likeliest other class's share of the probability that it and the label have together.
+        """
         found = []
         for each, index in zip(outcomes, self.references(outcomes), strict=True):
             other = np.where(np.arange(len(self.classes)) == index, -1, each.result).argmax()

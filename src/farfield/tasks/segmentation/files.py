@@ -34,7 +34,7 @@ class MaskPrediction:
     Attributes:
         path: the file, or a name such as "image 1" for a picture in memory.
         mask: the training masks' values, (H, W) for a picture and in a scan's own shape and axis order.
-        unfamiliar: the input's style lies far from the sources'.
+        unfamiliar: its colours and textures are unlike those of the training sites.
         volumes: of each foreground class in a scan, in millilitres.
         measurements: for each foreground class, its `class`, `objects`, `pixels`, and `mm2` or `ml` if they are known.
         objects: a row for each object, as in `objects.csv`. `numbered` is like `mask`, with 1 in the first, and so on.
@@ -76,7 +76,7 @@ Masks = Iterator[tuple[Path, MaskPrediction]]  # each with its image
 def claim_masks(
     out: Path, samples: Sequence[Sample], guard: Guard, model: Preprocessing, kind: Annotations | None
 ) -> Callable[[Predictions], None]:
-    """What writes the masks, as images or in a labelling tool's format, and their measurements.
+    """Check that `out` may be written to, and return a function that writes the masks and their measurements.
 
     If `out` names a table, that gets the measurements, and a folder beside it the rest.
     """
@@ -135,7 +135,10 @@ def _claim_images(out: Path, images: list[Path], guard: Guard) -> Callable[[Mask
 def _claim_annotations(
     out: Path, images: list[Path], guard: Guard, model: Preprocessing, kind: Annotations
 ) -> Callable[[Masks], None]:
-    """With copies of the pictures, the folder is a data set for the tool and for `adapt`."""
+    """Do the same for a labelling tool's files.
+
+    With copies of the pictures, the folder is a data set for the tool and for `adapt`.
+    """
     for image in images:
         kind.refuse(image)
     places = {}

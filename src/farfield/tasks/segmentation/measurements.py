@@ -15,7 +15,9 @@ Row = dict[str, Any]
 def measure_objects(
     found: FoundObjects, names: Sequence[str], image: np.ndarray, spacing: Sequence[float] = ()
 ) -> list[Row]:
-    """A row for each object. `image` has the axes of `found` and then channels, and `spacing` is in millimetres.
+    """Return a row for each object.
+
+    `image` has the axes of `found` and then channels, and `spacing` is in millimetres.
 
     A picture's x runs along its columns. A scan's x, y and z are its own three axes.
     """
@@ -37,7 +39,7 @@ def measure_objects(
 
 
 def measure(mask: np.ndarray, objects: Sequence[Row], names: Sequence[str], spacing: Sequence[float] = ()) -> list[Row]:
-    """For each class but the first, the background: `class`, `objects`, `pixels` and, given a spacing, `mm2` or `ml`.
+    """Return a row for each class but the background: `class`, `objects`, `pixels` and, given a spacing, `mm2` or `ml`.
 
     `mask` holds indices into `names`, and `objects` are the rows of `measure_objects`.
     """
@@ -56,7 +58,10 @@ def _real_size(pixels: int, spacing: Sequence[float]) -> Row:
 
 
 def _moments(pixels: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    """The count, the mean place and its covariance. They are summed in place, as one object may fill a huge picture."""
+    """Return the count, the mean place and its covariance.
+
+    They are summed in place, as one object may fill a huge picture.
+    """
     count, axes = int(np.count_nonzero(pixels)), list(range(pixels.ndim))
     places = [np.arange(length, dtype=float) for length in pixels.shape]
     middle = np.array([np.einsum(pixels, axes, places[axis], [axis], []) for axis in axes]) / count
@@ -69,7 +74,7 @@ def _moments(pixels: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
 
 
 def _axes(spread: np.ndarray) -> list[float]:
-    """The longest and the shortest axis of the ellipse or ellipsoid that has this covariance."""
+    """Return the longest and the shortest axis of the ellipse or ellipsoid that has this covariance."""
     variances = np.linalg.eigvalsh(spread).clip(0)[[-1, 0]]
     return [_rounded(2 * math.sqrt((len(spread) + 2) * each)) for each in variances]
 

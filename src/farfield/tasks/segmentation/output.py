@@ -136,7 +136,7 @@ class MaskOutput(Output):
     def examples(
         self, predictor: Predictor, entries: Sequence[CachedSample], outcomes: Sequence[Outcome], most: int
     ) -> dict[str, bytes]:
-        """The worst, the middle and the best sample, each at the slice with the most foreground."""
+        """Draw the worst, the middle and the best sample, each at the slice with the most foreground."""
         ranking, drawn = np.argsort(list(map(dice_of, outcomes))), {}
         for place in ranking[np.unique(np.linspace(0, len(entries) - 1, min(most, 3)).astype(int))]:
             (entry,) = self.task.geometry.prepare([entries[place]])

@@ -83,7 +83,7 @@ def planned_settings(
 def plan_for(
     infos: Sequence[SampleInfo], coding: MaskCoding, gpu_bytes: int = 0, fixed: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
-    """Settings under their dotted names. `infos` are the sources' alone."""
+    """Plan a segmenter, and return its settings under their dotted names. `infos` are the sources' alone."""
     plan = Plan(Budget.of(gpu_bytes), fixed or {})
     if infos[0].spacing:
         _for_scans(plan, infos, coding)
@@ -93,14 +93,17 @@ def plan_for(
 
 
 def scale_for_tiles(infos: Sequence[SampleInfo], coding: MaskCoding, window: int) -> float | None:
-    """The scale at which to cut pictures into tiles, if resizing them whole to the window would lose their objects."""
+    """Return the scale at which to cut pictures into tiles, if shrinking them whole would lose their objects."""
     scale = round(min(1.0, Budget().ample_width / thinnest(infos, coding, [1] * len(infos))), 2) or 0.01
     side = np.median([math.sqrt(info.shape[2] * info.shape[3]) for info in infos])
     return scale if side * scale > MOST_SHRINKING * window else None
 
 
 def counting_for(infos: Sequence[SampleInfo], coding: MaskCoding, settings: DataSettings) -> Counting | None:
-    """Whether the labels hold objects to tell apart. A few outlines that never touch are regions, as organs are."""
+    """Decide whether the labels hold objects to tell apart.
+
+    A few outlines that never touch are regions, as organs are.
+    """
     if infos[0].spacing or settings.instances is False:
         return None
     if coding.instances:
@@ -115,7 +118,10 @@ def counting_for(infos: Sequence[SampleInfo], coding: MaskCoding, settings: Data
 
 
 def has_left_and_right(entries: Sequence[CachedSample], coding: MaskCoding) -> bool:
-    """Whether one class lies to the left of another in most masks, as the lungs do. A flip would confuse the two."""
+    """Say whether one class lies to the left of another in most masks, as the lungs do.
+
+    A flip would confuse the two.
+    """
     probed = [each for each in entries[:: 1 + len(entries) // PROBED_MASKS] if not each.info.sagittal]
     spans: dict[int, dict[int, np.ndarray]] = defaultdict(dict)  # by class and mask: where its middle half lies
     for number, entry in enumerate(probed if len(coding.values) > 2 else ()):
@@ -134,7 +140,7 @@ def has_left_and_right(entries: Sequence[CachedSample], coding: MaskCoding) -> b
 
 
 def thinnest(infos: Sequence[SampleInfo], coding: MaskCoding, units: Sequence[float]) -> float:
-    """The median width of the class in which that is least. `units` is the size of each sample's pixel."""
+    """Return the median width of the thinnest class. `units` is the size of each sample's pixel."""
     widths = defaultdict(list)
     for info, unit in zip(infos, units, strict=True):
         if info.survey:
@@ -201,7 +207,10 @@ def _flat_network(plan: Plan, backbone: str, size: int) -> None:
 
 
 def _deep_network(plan: Plan, shape: np.ndarray, spacing: np.ndarray) -> None:
-    """From the whole of a usual scan, the side that is longest in millimetres shrinks until the window fits."""
+    """Plan a 3D network and its window.
+
+    From the whole of a usual scan, the side that is longest in millimetres shrinks until the window fits.
+    """
     budget, keys, least = plan.budget, ("model.slices", "model.size", "model.columns"), (plan.budget.multiple, 16, 16)
     given = [plan.fixed.get(key) for key in keys]
     given[2] = given[2] or given[1]  # --size alone means a square
@@ -221,7 +230,7 @@ def _deep_network(plan: Plan, shape: np.ndarray, spacing: np.ndarray) -> None:
 
 
 def _widths(budget: Budget, side: int, *, first: int) -> list[int]:
-    """A level for each halving that leaves four pixels. On a GPU they are nnU-Net's."""
+    """Return the U-Net's widths, with a level for each halving that leaves four pixels. On a GPU they are nnU-Net's."""
     levels = min(budget.levels, int(math.log2(side / 4)) + 1)
     return [min(320, (32 if budget.on_gpu else first) * 2**level) for level in range(levels)]
 

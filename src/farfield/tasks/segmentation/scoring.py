@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 def findings(
     task: "Segmentation", entry: CachedSample, answer: Answer, reference: np.ndarray, thorough: bool
 ) -> dict[str, Any]:
-    """The `result`, `reference` and `details` of an outcome. The first two have the columns of `metrics.objects`."""
+    """Return the `result`, `reference` and `details` of an outcome.
+
+    The first two have the columns of `metrics.objects`.
+    """
     mask, labelled, names = answer.values, entry.objects(), task.classes
     details = _details(mask, reference, names, entry.info.spacing) if thorough else {}
     counts = np.zeros((3, len(names)))
@@ -55,7 +58,7 @@ def shows_nothing(outcome: Outcome) -> bool:
 
 
 def have_objects(outcomes: Sequence[Outcome]) -> bool:
-    """Whether all were scored against labels that tell objects apart."""
+    """Say whether all were scored against labels that tell objects apart."""
     return all(any(each.reference[TOLD_APART:]) for each in outcomes)
 
 
@@ -66,7 +69,7 @@ def _regions_by_class(mask: np.ndarray, classes: int) -> np.ndarray:
 def _details(
     mask: np.ndarray, reference: np.ndarray, names: Sequence[str], spacing: Sequence[float] | None
 ) -> dict[str, float]:
-    """The WMH challenge's scores for a scan with one class, and each class's own as `<score>/<class>`."""
+    """Return the WMH challenge's scores for a scan with one class, and each class's own as `<score>/<class>`."""
     scores = {}
     if spacing and len(names) == 2:
         scores = wmh_scores(mask.T, np.where(reference == IGNORED, np.uint8(2), reference > 0).T, spacing[::-1])

@@ -21,7 +21,10 @@ PIXELS_AT_ONCE, MARGIN = 4_000_000, 128
 
 
 def separated(mask: np.ndarray, depth: np.ndarray) -> FoundObjects:
-    """Both are (rows, columns). A large picture is done in bands, and what crosses a seam is joined."""
+    """Split a mask into objects by their depth.
+
+    Both are (rows, columns). A large picture is done in bands, and what crosses a seam is joined.
+    """
     rows = max(2 * MARGIN, PIXELS_AT_ONCE // mask.shape[1])
     numbered, classes, links = np.zeros(mask.shape, np.int32), [0], [np.zeros((2, 0), int)]
     for top in range(0, len(mask), rows):
@@ -73,6 +76,6 @@ def _middles(height: np.ndarray, region: np.ndarray) -> np.ndarray:
 
 
 def _same_objects(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    """(2, pairs) of numbers, from two numberings of one row: those that share most of one of the two."""
+    """Match two numberings of one row, and return (2, pairs): the numbers that share most of one of the two objects."""
     pairs, shared = np.unique(np.stack([above, below])[:, (above > 0) & (below > 0)], axis=1, return_counts=True)
     return pairs[:, 2 * shared > np.minimum(np.bincount(above)[pairs[0]], np.bincount(below)[pairs[1]])]

@@ -118,7 +118,10 @@ class Segmentation(Task):
         return cls(preprocessing.masks.names, preprocessing.model_copy(update=decided))
 
     def choose_metric(self, samples: Sequence[Sample], asked: str = "auto") -> str:
-        """Objects lead only where the model separates them and the labels hold them."""
+        """Choose the main metric.
+
+        It is that of objects only where the model separates them and the labels hold them.
+        """
         told_apart, objects = self._tell_objects_apart(samples), self.preprocessing.objects
         if asked in OBJECT_METRICS and not told_apart:
             raise InputError(f"train.metric={asked} needs labels that tell objects apart: use dice for these masks.")
@@ -141,7 +144,10 @@ class Segmentation(Task):
 
     @property
     def data_settings(self) -> dict[str, Any]:
-        """A class without a name goes by its value. Where it is the only one, any name will do."""
+        """Return the settings that read other masks as the model's were read.
+
+        A class without a name goes by its value. Where it is the only one, any name will do.
+        """
         coding = self.coding
         classes = list(zip(coding.names, coding.values, strict=True))[1:] if len(coding.values) > 2 else []
         unnamed = [f"{name}={name}" for name, value in classes if name == value_name(value)]
@@ -150,14 +156,17 @@ class Segmentation(Task):
         return super().data_settings | {"data.names": [*coding.given_names, *unnamed] or None}
 
     def _classes(self, entry: CachedSample) -> np.ndarray:
-        """The class of each value that the entry's mask holds."""
+        """Return the class of each value that the entry's mask holds."""
         return self.coding.classes_of(entry.info.mask_values)
 
     def classes_in(self, entry: CachedSample) -> list[int]:
         return [index for index in self._classes(entry).tolist() if index != IGNORED]
 
     def focus(self, entry: CachedSample, random: np.random.Generator, share: float) -> np.ndarray | None:
-        """Lesions are so rare that windows placed at random would teach the network to predict none."""
+        """Pick a place on the foreground for a training window.
+
+        Lesions are so rare that windows placed at random would teach the network to predict none.
+        """
         foreground = np.flatnonzero(self._classes(entry) > 0)
         if not len(foreground) or random.random() >= share:
             return None
@@ -177,14 +186,17 @@ class Segmentation(Task):
         return (ObjectLoss if self.preprocessing.objects else DiceLoss)(settings.cross_entropy)
 
     def object_size(self, entries: Sequence[CachedSample]) -> float | None:
-        """In millimetres for scans, and else as a share of the picture's side."""
+        """Return the objects' usual size: in millimetres for scans, and else as a share of the picture's side."""
         assert self.preprocessing.masks
         infos = [entry.info for entry in entries]
         units = [each.spacing[1] if each.spacing else (each.shape[2] * each.shape[3]) ** -0.5 for each in infos]
         return thinnest(infos, self.preprocessing.masks, units)
 
     def predictor(self, networks: Sequence[Network]) -> Predictor:
-        """It mirrors left and right, which training flips too: a scan's rows and a picture's columns."""
+        """Build the module that predicts.
+
+        It mirrors left and right, which training flips too: a scan's rows and a picture's columns.
+        """
         axis = -2 if self.preprocessing.takes_scans else -1
         activation = probabilities_and_depth if self.preprocessing.objects else self.activation
         return Predictor(networks, activation=activation, mirror_axis=axis if Mirror() in self.steps else None)
@@ -198,7 +210,10 @@ class Segmentation(Task):
         return next((step.confidence for step in self.steps if isinstance(step, DropUnsure)), None)
 
     def answer(self, outputs: Iterable[PredictorOutput]) -> Answer:
-        """Only the probabilities of one slice, or of one band of a large picture, are held at a time."""
+        """Turn the outputs into a mask.
+
+        Only the probabilities of one slice, or of one band of a large picture, are held at a time.
+        """
         masks, confidences, depths, features, styles = zip(*map(self._decided, outputs), strict=True)
         join = functools.partial(np.concatenate, axis=0 if self.preprocessing.takes_scans else 1)
         mask, confidence = join(masks), join(confidences)
@@ -215,7 +230,10 @@ class Segmentation(Task):
         return mask, confidence.astype(np.uint8), depth, output.features.numpy(), output.style.numpy()
 
     def objects(self, answer: Answer) -> FoundObjects:
-        """Those of an answer, on its (slices, rows, columns). Without a depth, they are its connected regions."""
+        """Return an answer's objects, on its (slices, rows, columns).
+
+        Without a depth, they are its connected regions.
+        """
         if answer.depth is None:
             found = FoundObjects.regions_of(answer.values)
         else:
@@ -250,7 +268,9 @@ class Segmentation(Task):
         return [metric] if metric == "dice" else list(dict.fromkeys([metric, *OBJECT_METRICS, "dice"]))
 
     def doubts(self, outcomes: Sequence[Outcome]) -> list[Doubt]:
-        """The score is how far a sample's Dice lies below the median of its site, as a share of that median.
+        """Return the masks that the model doubts.
+
+        The score is how far a sample's Dice lies below the median of its site, as a share of that median.
 
         A site where the model finds little therefore does not fill the list.
         """
@@ -304,7 +324,7 @@ class DiceLoss(nn.Module):
 
 
 class ObjectLoss(DiceLoss):
-    """For a network whose last output is each pixel's depth in its object."""
+    """The loss of a network whose last output is each pixel's depth in its object."""
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         classes, depths, known = unpacked(labels)
