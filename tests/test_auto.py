@@ -83,6 +83,7 @@ def test_it_hands_over_a_model_an_estimate_and_a_page(result, sites, tmp_path):
     assert "n = 24" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_predictions_and_the_exported_model_carry_the_temperature_and_the_review(result, sites, tmp_path):
     card = read_json(result.model / "model.json")
     farfield.predict(result.model, sites / "d", out=tmp_path / "out.csv")
@@ -125,6 +126,7 @@ def test_noise_at_the_held_out_site_changes_nothing_and_more_minutes_reuse_all(r
         farfield.auto(data, out=out, target="d", **OPTIONS)
 
 
+@pytest.mark.slow
 def test_the_plan_keeps_to_a_clock_on_which_features_and_steps_are_dear(tmp_path, monkeypatch):
     """Time passes only as work is done, so the test does not depend on the machine."""
     from farfield.models.transformers import Transformers
@@ -200,6 +202,7 @@ def test_folds_far_shorter_than_the_models_training_are_named_as_the_likely_caus
     assert "Check the labels" in cause(400)
 
 
+@pytest.mark.slow
 def test_with_no_backbone_to_be_had_it_still_gives_a_model(sites, tmp_path, monkeypatch, capsys):
     listed = [head("gone", "nobody/nothing"), network("scratch", on="offline")]
     monkeypatch.setattr(portfolio, "all_candidates", lambda: listed)
@@ -217,6 +220,7 @@ def test_a_network_that_is_clearly_behind_is_dropped_after_one_site(sites, tmp_p
 
 
 @pytest.mark.parametrize(("rate", "chosen"), [(0.02, "u-net"), (1e-12, "decoder")])
+@pytest.mark.slow
 def test_a_preferred_u_net_stays_unless_the_decoder_is_far_ahead(rate, chosen, masked_pictures, tmp_path, monkeypatch):
     light = {"model.backbone": "tiny", "train.views": 0}
     trained = {"model.widths": [4, 8, 8], "optimizer.lr": rate, "train.batch_size": 4}
@@ -230,6 +234,7 @@ def test_a_preferred_u_net_stays_unless_the_decoder_is_far_ahead(rate, chosen, m
     assert found.chosen == chosen and read_json(tmp_path / "summary.json")["target_score"]["value"] > 0.6
 
 
+@pytest.mark.slow
 def test_decoders_are_averaged_and_scored_as_they_predict_and_fewer_minutes_undo_nothing(
     masked_pictures, tmp_path, monkeypatch
 ):

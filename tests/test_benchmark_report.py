@@ -130,6 +130,7 @@ def test_a_benchmark_in_which_every_run_failed_has_a_report(pictures, tmp_path):
         assert "No run finished" in text and "NaN" in text and "farfield train" not in text
 
 
+@pytest.mark.slow
 def test_each_choice_of_sources_has_its_own_mean_and_the_command_names_them(pictures, tmp_path):
     for source in "ab":
         report = farfield.benchmark(pictures, out=tmp_path, methods="erm", sources=source, **TINY)

@@ -27,6 +27,7 @@ class Spy(farfield.Method):
 """
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_batch_and_end_alike(pictures, tmp_path, monkeypatch):
     (tmp_path / "spy.py").write_text(SPY)
     monkeypatch.setenv("SPY", str(tmp_path))
@@ -85,6 +86,7 @@ def ray_here():
         ray.shutdown()
 
 
+@pytest.mark.slow
 def test_ray_gives_the_same_results_and_errors_and_a_lost_worker_resumes(ray_here, pictures, tmp_path, monkeypatch):
     (tmp_path / "dies.py").write_text(DIES_ONCE)
     (tmp_path / "die").touch()

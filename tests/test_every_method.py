@@ -74,6 +74,7 @@ def other_held_out(pictures, masked_pictures, tmp_path_factory):
 
 
 @every_case
+@pytest.mark.slow
 def test_it_trains_without_a_leak_and_a_resumed_run_ends_as_an_unbroken_one(
     method, task, train, plain, other_held_out, tmp_path, monkeypatch
 ):

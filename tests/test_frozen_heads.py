@@ -86,6 +86,7 @@ def test_pooling_keeps_a_small_thing_and_its_place():
     np.testing.assert_allclose(pooled[2:], [1, 1, -1, -1, *np.array([-1, 1, 1, -1]) * 2 * 0.75 / 16], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_of_crops_and_stages_answers_alike_from_pictures_from_features_and_in_onnx(pictures, tmp_path):
     import onnxruntime
 

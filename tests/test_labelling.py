@@ -143,6 +143,7 @@ def expect_score(page, value, count):
 # In the browser
 
 
+@pytest.mark.slow
 def test_two_tabs_get_their_own_pictures_and_undo_only_their_own(page, browser, model, tmp_path):
     site, out, given = write_site(tmp_path / "site", [0, 1] * 8), tmp_path / "out", [{}, {}]
     with opened(page, model, site, out) as client, browser.new_page() as other:
@@ -201,6 +202,7 @@ def test_the_score_of_two_classes_has_the_sensitivity_and_specificity(model, tmp
         assert (share.value, share.n) == (pytest.approx(accuracy(model, site, labels)), len(labels))
 
 
+@pytest.mark.slow
 def test_another_class_counts_as_an_error_and_adapting_adds_it(page, model, tmp_path):
     site, out, name = write_site(tmp_path / "site", [0, 1, 2] * 3), tmp_path / "out", "<b>usual</b>"
     with opened(page, model, site, out):
@@ -373,6 +375,7 @@ def test_the_page_shows_the_outline_that_will_be_learned_and_checks_it(page, pic
     assert (out / labels_in(out, "mask")["0.png"]).samefile(file)
 
 
+@pytest.mark.slow
 def test_each_round_is_kept_and_one_button_makes_it_answer(page, model, tmp_path):
     site, out = write_site(tmp_path / "site", [0, 1] * 6), tmp_path / "out"
     with opened(page, model, site, out) as client:

@@ -105,6 +105,7 @@ def volumes(tmp_path_factory):
     return root, rows
 
 
+@pytest.mark.slow
 def test_a_scan_gets_one_answer_from_the_slice_that_shows_it(volumes, tmp_path):
     root, rows = volumes
     options = with_settings(OPTIONS | {"size": 16, "batch_size": 8}, {"model.slices": 6, "train.sensitivity": 0.9})
@@ -129,6 +130,7 @@ def test_a_scan_gets_one_answer_from_the_slice_that_shows_it(volumes, tmp_path):
 
 
 @pytest.mark.parametrize("column", ["label", "value"])
+@pytest.mark.slow
 def test_auto_fits_thresholds_or_intervals_to_left_out_scans(column, volumes, tmp_path, monkeypatch):
     root, rows = volumes
     frozen = {"model.backbone": "tiny", "model.weights": "none"}

@@ -381,6 +381,7 @@ def test_the_heads_of_an_ensemble_are_calibrated_to_one_mean(frozen, root, tmp_p
 
 
 @pytest.mark.parametrize("steps", [[], [{"kind": "closer-look"}, {"kind": "mirror"}]])
+@pytest.mark.slow
 def test_a_few_masks_mend_the_decoder_of_a_frozen_backbone(steps, light, root, tmp_path):
     site, parent = root / "masked/new", edited(light, tmp_path / "parent", steps=steps)
     assert farfield.check(parent, site / "images")["unfamiliar_site"]
@@ -492,6 +493,7 @@ def test_bad_requests_are_refused_and_nothing_is_lost(model, frozen, segmenter, 
     assert cli("adapt", model, broken, "--out", foreign, "--overwrite", "--skip-bad").status == 0
 
 
+@pytest.mark.slow
 def test_every_method_keeps_its_tensors_on_the_device(model, frozen, segmenter, light, root, tmp_path, monkeypatch):
     for steps in ("PICTURE_STEPS", "WINDOW_STEPS", "LEAST_PASSES"):
         monkeypatch.setattr(finetune, steps, 1)
@@ -526,6 +528,7 @@ def test_a_benchmark_adapts_in_rows_of_their_own(root, tmp_path):
 
 
 @pytest.mark.parametrize(("data", "preset"), [("data", "demo"), ("masked", "quick")])
+@pytest.mark.slow
 def test_the_measuring_script_runs(data, preset, root, segmenter, tmp_path, monkeypatch):
     monkeypatch.setattr(finetune, "WINDOW_STEPS", 1)
     monkeypatch.setattr(finetune, "PICTURE_STEPS", 1)

@@ -91,6 +91,7 @@ def test_the_layer_trains_under_torch_compile():
     assert_close(layer.eval().prototype, amplitude(x.detach()).mean(0))
 
 
+@pytest.mark.slow
 def test_a_compiled_layer_leaves_swaps_and_calibrates_as_often_as_it_is_told():
     source, x = torch.randn(4, 1, 4, 5, dtype=torch.float64), torch.randn(2, 1, 4, 5, dtype=torch.float64)
 

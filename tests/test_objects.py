@@ -355,6 +355,7 @@ def test_the_unlike_and_the_doubted_are_outlined_first_and_twins_last():
     assert farthest_first(features, known, np.array([0.1, 0.1, 0.09, 0.4]))[:2] == [3, 1]
 
 
+@pytest.mark.slow
 def test_auto_counts_objects_and_says_what_to_outline_next_and_adapt_goes_on(tmp_path, monkeypatch):
     data = write_discs(tmp_path / "data")
     for site in "ac":

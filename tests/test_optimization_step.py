@@ -130,6 +130,7 @@ def test_such_a_method_resumes_exactly_with_its_logged_values(precision, hard, p
     assert [each.value for each in drawn] == pytest.approx([each["logged"]["probe"] for each in history])
 
 
+@pytest.mark.slow
 def test_two_processes_keep_all_their_optimizers_alike(hard, pictures, tmp_path, monkeypatch):
     monkeypatch.setenv("SPY", str(tmp_path / "rank"))
     (tmp_path / "dro.py").write_text(SPIED_GROUPDRO)
@@ -248,6 +249,7 @@ def test_a_penalty_on_features_that_cannot_move_is_refused(method, pictures, tmp
         farfield.train(pictures, out=tmp_path, method=method, **options)
 
 
+@pytest.mark.slow
 def test_tafcal_beats_erm_where_only_the_amplitude_shifts(tmp_path):
     """The class is a shape, which lies in the phase. The held-out site's pictures have a sixth of the contrast."""
     rows, columns = np.indices((32, 32))

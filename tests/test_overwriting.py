@@ -87,6 +87,7 @@ def test_a_manifest_or_pictures_where_results_would_go_are_refused(command, file
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.slow
 def test_a_strangers_file_is_refused_by_name_and_our_own_is_not(name, home, cli):
     """Whatever file a command writes, a stranger's of that name stops it."""
     command, suffix = COMMANDS[name][0], {"predict": ".csv", "export": ".onnx"}.get(name, "")

@@ -70,6 +70,7 @@ def test_these_are_all_the_recipes():
 
 
 @pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.slow
 def test_a_recipe_plans_the_papers_runs_and_reaches_its_report(name, data_for, tmp_path, monkeypatch):
     domains, rows, targets, seeds, backbones = RECIPES[name]
     data = data_for(domains)

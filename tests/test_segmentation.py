@@ -39,6 +39,7 @@ def with_palette(indices):
     return picture
 
 
+@pytest.mark.slow
 def test_binary_masks_in_any_form_train_to_the_same_weights(masked_pictures, tmp_path):
     expected = weights(farfield.train(masked_pictures, out=tmp_path / "clean", **TINY_UNET))
     forms = {

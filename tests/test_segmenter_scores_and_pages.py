@@ -131,6 +131,7 @@ def test_without_time_auto_gives_a_segmenter_and_says_what_it_did_not_estimate(
     assert "Learning masks from" in capsys.readouterr().err and "shortcut" not in str(found)  # none can be sought
 
 
+@pytest.mark.slow
 def test_a_decoder_on_a_frozen_backbone_is_scored_as_it_predicts(masked_pictures, tmp_path):
     settings = {"decoder.steps": 80, "train.views": 1}
     options = {"preset": "frozen", "backbone": "tiny", "size": 32, "device": "cpu", "settings": settings}

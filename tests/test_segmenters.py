@@ -273,6 +273,7 @@ def test_a_3d_run_resumes_to_the_same_weights_and_predicts_on_the_scans_grid(dee
     assert farfield.load(deep_model).predict(scan)[0].mask.shape == nib.load(scan).shape
 
 
+@pytest.mark.slow
 def test_mirroring_is_a_step_of_the_card_and_goes_into_a_3d_export(deep_model, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     folder = shutil.copytree(deep_model, tmp_path / "model")

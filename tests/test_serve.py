@@ -383,6 +383,7 @@ def test_drift_is_check_on_the_latest_inputs(model, tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no SIGTERM")
+@pytest.mark.slow
 def test_on_sigterm_it_finishes_what_it_has_accepted(classifier, pictures):
     command = [sys.executable, "-m", "farfield", "serve", classifier, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -150,6 +150,7 @@ def test_a_search_extends_a_plain_benchmark_and_its_command_trains_the_pick(pict
 
 
 @pytest.mark.parametrize(("protocol", "search"), [(None, 2), ("domainbed", 1)])
+@pytest.mark.slow
 def test_changing_the_held_out_labels_changes_no_choice_but_the_oracles(protocol, search, tmp_path):
     true = write_pictures(tmp_path / "true", count=28)
     false = shutil.copytree(true, tmp_path / "false")

@@ -157,6 +157,7 @@ def answers_of(file, rgb):
     return session.run(None, {"images": rgb.transpose(2, 0, 1)[None] / np.float32(255)})[0][0]
 
 
+@pytest.mark.slow
 def test_a_model_cleans_alike_in_prediction_and_export(pictures, tmp_path):
     cleaning = Cleaning(
         hide="0.6,0,1,0.3", hide_border=0.04, hide_background=True, grey=True, even_colours=True, detail=20

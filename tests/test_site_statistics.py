@@ -167,6 +167,7 @@ def test_the_range_holds_the_accuracy_of_a_site_like_the_sources(separation, lab
 
 
 @pytest.mark.parametrize("labelled", [100, 500])
+@pytest.mark.slow
 def test_the_range_holds_the_accuracy_of_an_unfamiliar_site(labelled, monkeypatch):
     monkeypatch.setattr(Findings, "shift", 2)
     held = []
@@ -256,6 +257,7 @@ def test_so_many_random_labels_pin_the_score(expected, truth, samples):
 
 
 @pytest.mark.parametrize(("count", "child", "least", "most"), [(20, 0.75, 0.85, 1), (500, 0.6, 0, 0.05)])
+@pytest.mark.slow
 def test_the_usual_gain_decides_on_a_few_labels_and_many_overrule_it(count, child, least, most, monkeypatch):
     monkeypatch.setattr("farfield.metrics.metric.RESAMPLES", 30)
     random, labels, taken = np.random.default_rng(0), np.ones(count, int), []

@@ -189,6 +189,7 @@ def test_adapt_writes_again_in_place_a_model_with_the_same_labels(name, roots):
 
 
 @pytest.mark.parametrize("name", make_v2.AUTO)
+@pytest.mark.slow
 def test_auto_runs_again_on_its_folder_and_ends_with_a_model_that_works(name, roots):
     root, (data, target) = roots / "v2", make_v2.MODELS[name]
     found = make_v2.auto(root, name, minutes=0.05)
@@ -292,6 +293,7 @@ def test_auto_runs_again_on_a_folder_of_the_third_release(roots, tmp_path):
 
 
 @pytest.mark.parametrize("part", program_v1.PARTS, ids=lambda part: part.__name__)
+@pytest.mark.slow
 def test_a_program_written_against_the_release(part, tmp_path):
     part(tmp_path)
 

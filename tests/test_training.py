@@ -44,6 +44,7 @@ def test_tafcal_competes_from_calibration_on_and_small_validation_keeps_the_last
     assert result["chosen_step"] == 40 and "too small" in result["selection"]
 
 
+@pytest.mark.slow
 def test_the_saved_model_is_the_checkpoint_that_scored_best(tmp_path):
     data = write_pictures(tmp_path / "data", "ab", tuple("uvwxyz"), count=8)
     wild = {"optimizer.lr": 0.3, "optimizer.decay_at": 1, "data.val_share": 0.5, "tafcal.cal_start": 0}
@@ -98,6 +99,7 @@ def start(pictures, out, *flags):
 
 
 @pytest.mark.parametrize(("method", "delay", "workers"), [("tafcal", 0.2, 0), ("cfnn", 0.15, 2)])
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(method, delay, workers, pictures, tmp_path):
     with start(pictures, tmp_path / "killed", "--method", method, "--set", f"run.workers={workers}") as process:
         time.sleep(delay * (1 + workers / 4))  # it saves at every step, so this often falls within a write
@@ -111,6 +113,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(method, delay, wo
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows cannot send these signals")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_leaves_a_message_and_a_checkpoint(stop, pictures, tmp_path):
     with start(pictures, tmp_path) as process:
         process.send_signal(stop)

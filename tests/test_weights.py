@@ -148,6 +148,7 @@ def test_a_transformer_takes_a_lone_file_and_a_farfield_model(pictures, tmp_path
     torch.testing.assert_close(loaded(tmp_path / "vit", model)(IMAGES).features, trained(IMAGES).features)
 
 
+@pytest.mark.slow
 def test_a_joined_model_loads_without_its_sources_and_exports(pictures, tmp_path):
     saved(tmp_path / "from/dino", "dinov2", VIT), saved(tmp_path / "from/siglip", "siglip", TOWERS)
     backbone = f"{tmp_path}/from/dino+{tmp_path}/from/siglip"
