@@ -145,8 +145,8 @@ class Findings:
         counts = f"{sources.samples:,} validation samples and these {len(probabilities):,}"
         chance = math.sqrt((len(sources.shares) - 1) * (1 / sources.samples + 1 / len(probabilities))) / 2
         if (most := np.minimum(predicted_shares(probabilities), sources.shares).sum()) + chance < value:
-            mix = f"if the site has the sources' mix of classes, at most {percent(most)} of these answers can be right"
-            return None, f"{unknown}: {mix}."
+            mix = "if each class is as common here as in training"
+            return None, f"{unknown}: {mix}, at most {percent(most)} of these answers can be right."
         if high - low > WIDEST_RANGE:
             return None, f"{unknown}: the confidence on {counts} leaves too wide a range."
         expect = f"Expect an accuracy of about {percent(value)} ({percent(low)} to {percent(high)}, from {counts})."

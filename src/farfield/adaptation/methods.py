@@ -42,7 +42,7 @@ METHODS = {
     ),
     "centre": Method("the shift that the site gives its scores was taken away", centre_logits, ()),
     "prototypes": Method("it learned what each class looks like at the site, from its own answers", use_prototypes, ()),
-    "uda": Method("it was trained until its masks here look like the sources'", align_masks, (UNFROZEN, SOURCES)),
+    "uda": Method("it was trained until its masks here look like its usual ones", align_masks, (UNFROZEN, SOURCES)),
     "head": Method("its last layer was tuned to your labels", refit_head, (LABELS,)),
     "correct": Method("its last layer was corrected by your labels", correct_head, (LABELS,)),
     "finetune": Method("it was trained briefly on your labels", fine_tune, (TRAINABLE, LABELS)),

@@ -67,7 +67,7 @@ def _familiarity(model: Model, entries: Sequence[CachedSample]) -> Familiarity |
     """
     task = model.task
     wanted = task.style_samples if task.preprocessing.takes_scans else max(task.style_samples, 2 * LEAST_PATIENTS)
-    outcomes = model.assess(entries[:wanted], "Learning the sources' style", thorough=False)
+    outcomes = model.assess(entries[:wanted], "Learning what the training sites look like", thorough=False)
     apart = set(sorted({each.patient for each in outcomes})[1::3])
     parts = [[each for each in outcomes if (each.patient in apart) == is_apart] for is_apart in (False, True)]
     return Familiarity.fit(*parts) if apart else None

@@ -199,7 +199,7 @@ def score_target(search: Search, model: Model, target: tuple[str, ...], summary:
     entries = unseen(given, marks_of(pool.entries))
     summary.target, summary.target_overlap = list(target), len(given) - len(entries)
     if not entries:
-        return warn(f"{'+'.join(target)} is not scored, as the sources have all its pictures or patients.")
+        return warn(f"{'+'.join(target)} is not scored, as all its pictures or patients were used in training.")
     for notice in set(model.task.notices(entries)) - set(search.task.notices(pool.entries)):
         say(notice)
     outcomes = model.assess(entries, f"Scoring {'+'.join(target)}")

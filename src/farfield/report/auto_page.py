@@ -65,7 +65,7 @@ def auto_verdict(summary: AutoSummary, card: ModelCard, remarks: Sequence[str] =
         there = f"On {'+'.join(summary.target)}, which was kept out of everything, its {score.title} is {score}.{doubt}"
         verdict.append(" ".join([there, *summary.target_remarks]))  # apart, they would not say which site they are of
     if summary.target_overlap:
-        verdict.append(f"That leaves out {summary.target_overlap:,} samples whose picture or patient the sources have.")
+        verdict.append(f"That leaves out {summary.target_overlap:,} samples whose picture or patient was trained on.")
     return verdict
 
 
