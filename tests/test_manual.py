@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 from made_up import ROOT, pixels, read_rows, save, save_scan, scan, write_pictures
-from test_objects import discs
+from test_objects import write_discs
 from typer.main import get_command
 
 import farfield
@@ -73,10 +73,10 @@ def write_tables(folder):
 
 
 def write_masks(folder):
+    shutil.rmtree(write_discs(folder / "my-cells") / "c")
     for site, name in itertools.product("ab", ("p01", "p02")):
-        for kind, volume, picture in zip(("images", "masks"), scan(site, name), discs(site, name), strict=True):
+        for kind, volume in zip(("images", "masks"), scan(site, name), strict=True):
             save_scan(folder / f"my-scans/hospital-{site}/{kind}/{name}.nii.gz", volume)
-            save(folder / f"my-cells/{site}/{kind}/{name}.png", picture)
 
 
 def write_for_studies(folder):
