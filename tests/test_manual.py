@@ -80,6 +80,7 @@ def write_masks(folder):
 
 
 def write_for_studies(folder):
+    write_pictures(folder / "my-data", ["clinic-b"], ("healthy", "ill"), count=3)
     shutil.copytree(ROOT / "examples", folder / "examples")
     write_drawings(folder / "runs/demo/drawings", per_class=2)
 
@@ -93,6 +94,7 @@ JOBS = {
     "studies.md own-method.md": (write_for_studies, "runs/demo/report.html"),
 }
 FEWER = {"--seeds": "1", "--search": "2"}
+ADDED = {"serve": ["--port", "0"], "benchmark": ["--target", "clinic-c"]}
 
 
 async def answer_the_manuals_request(server):
@@ -105,6 +107,7 @@ async def answer_the_manuals_request(server):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools.mask")
 @pytest.mark.parametrize("pages", JOBS)
 def test_the_commands_of_a_job_run(pages, readers_folder, cli, monkeypatch):
     write_data, result = JOBS[pages]
@@ -113,7 +116,7 @@ def test_the_commands_of_a_job_run(pages, readers_folder, cli, monkeypatch):
     monkeypatch.setattr(Server, "main_loop", answer_the_manuals_request)
     for words in dict.fromkeys(tuple(words) for page in pages.split() for words in commands(page)):
         arguments = [FEWER.get(before, word) for before, word in itertools.pairwise(words)]
-        done = cli(*arguments, *(["--port", "0"] if arguments[0] == "serve" else []))
+        done = cli(*arguments, *ADDED.get(arguments[0], []))
         assert done.status == 0, (words, done.err)
     assert (readers_folder / result).exists()
     if write_data is write_for_studies:
