@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -60,7 +59,8 @@ def sites(data: Path, out: Path, steps: int = 600):
             print(f"{site}, {name}: object F1 {2 * matched.sum() / (found + true).sum():.3f}")
             for index, kind in classes if name == "separated" else ():
                 error = np.abs(counts[:, 1, index] - counts[:, 2, index]).sum() / true[index]
-                print(f"  {kind}: {found[index]} for {true[index]}; a picture's count is off by {error:.1%}")
+                tallied = f"{found[index]} for {true[index]}, {matched[index]} of them matched"
+                print(f"  {kind}: {tallied}; a picture's count is off by {error:.1%}")
 
 
 def tiles_of(model, data, site):
@@ -93,7 +93,7 @@ def scale(folder: Path, data: Path, site: str, side: int = 4):
 
 @app.command()
 def large(folder: Path, data: Path, site: str, megapixels: list[float]):
-    """Time and peak memory of `farfield predict` on a mosaic of nearly so many million pixels."""
+    """User CPU time and peak memory of `farfield predict` on a mosaic of nearly so many million pixels."""
     images = [image for image, _ in tiles_of(farfield.load(folder), data, site)]
     for size in megapixels:
         count = 1e6 * size / images[0][..., 0].size
@@ -103,13 +103,13 @@ def large(folder: Path, data: Path, site: str, megapixels: list[float]):
             picture.save(file := Path(temporary, "mosaic.png"), compress_level=1)
             pixels, out = math.prod(picture.size), Path(temporary, "out")
             del picture
-            start, command = time.perf_counter(), ["predict", folder, file, "--out", out]
+            command = ["predict", folder, file, "--out", out]
             _, status, usage = os.wait4(subprocess.Popen([sys.executable, "-m", "farfield", *command]).pid, 0)
             if status:
                 sys.exit("predict failed")
             objects = len((out / "objects.csv").read_text().splitlines()) - 1
-        seconds, gigabytes = time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
-        print(f"{pixels / 1e6:.1f} million pixels: {seconds:.0f} s, {gigabytes:.2f} GB, {objects:,} objects")
+        seconds, gigabytes = usage.ru_utime, usage.ru_maxrss * 1024 / 1e9
+        print(f"{pixels / 1e6:.1f} million pixels: {seconds:.0f} CPU s, {gigabytes:.2f} GB, {objects:,} objects")
 
 
 app()

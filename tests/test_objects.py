@@ -26,6 +26,7 @@ from farfield.formats.rasters import Source
 from farfield.functional.depth import packed, unpacked
 from farfield.metrics.metric import METRICS
 from farfield.metrics.objects import as_columns, tally
+from farfield.models.predictor import PredictorOutput
 from farfield.pipeline.to_outline import farthest_first
 from farfield.tasks import Segmentation
 from farfield.tasks.segmentation import separation
@@ -118,6 +119,33 @@ def test_objects_lead_the_scores_only_where_the_labels_hold_them(counter, tmp_pa
     page = (tmp_path / "regions/report.html").read_text("utf-8")
     assert farfield.adapt(model, tmp_path / "merged", out=tmp_path / "adapted", minutes=0.005)["metric"] == "dice"
     assert "Regions in the reference" in page and "Counted right" not in page
+
+
+def test_another_tools_numbered_masks_keep_their_objects_apart(counter, tmp_path):
+    data, model = counter
+    for number in range(4):
+        numbered = discs("c", number)[1]
+        save(tmp_path / f"numbers/{number}_cp_masks.png", np.where(numbered == 12, 11, numbered))
+        save(tmp_path / f"classes/{number}.png", np.where(numbered, 1 + numbered % 2, 0).astype(np.uint8))
+    scores = farfield.evaluate(tmp_path / "numbers", data, target="c", out=tmp_path / "page")
+    assert scores["estimate"]["metric"] == "object_f1" and not scores["cautions"]
+    assert scores["objects/disc"] == 11 and scores["count_error"] == pytest.approx(1 / 12) and scores["dice"] == 1
+    farfield.evaluate(model, data, target="c", against=tmp_path / "numbers", out=tmp_path / "both")
+    assert "-8.3 points" in (tmp_path / "both/report.html").read_text("utf-8")
+    with pytest.raises(farfield.InputError, match="values that are no class"):
+        farfield.evaluate(tmp_path / "classes", data, target="c")
+
+
+def test_the_verdict_names_a_class_that_the_one_score_hides(tmp_path):
+    picture(tmp_path / "a.png")
+    shapes = [{"points": square(4 * n, 2, 2), "label": "cell" if n else "tiny"} for n in range(11)]
+    dump(tmp_path / "a.json", labelme(*shapes))
+    task, (entry,) = task_and_entries(tmp_path)
+    true = task.reference(entry)[0]
+    for mask, said in ((true, False), (true % 2, True)):
+        values = torch.from_numpy(np.stack([mask == each for each in range(3)])).float()
+        outcome = task.judge(entry, [PredictorOutput(values, torch.zeros(0), torch.zeros(0))], slice(None), True)
+        assert ("under half of tiny (0 of 1)." in task.calibrator.remarks([outcome])[-1]) == said
 
 
 def test_numbered_masks_give_the_targets_of_the_same_outlines(tmp_path):
@@ -338,6 +366,11 @@ def test_a_microscopes_pixel_size_is_read_and_a_printers_is_not(tmp_path):
     for name in ("j.tif", "o.ome.tif"):
         assert pixel_size(Source(tmp_path / name)) == pytest.approx((0.0005, 0.00025))
     assert pixel_size(Source(tmp_path / "p.tif")) is None
+    save(tmp_path / "data/a/masks/j.png", np.eye(8, dtype=np.uint8))
+    (tmp_path / "data/a/images").mkdir()
+    (tmp_path / "j.tif").rename(tmp_path / "data/a/images/j.tif")
+    (site,) = farfield.inspect(tmp_path / "data")["measures"].values()
+    assert site["spacing"]["median"] == pytest.approx([0.00025, 0.0005])
 
 
 def test_pictures_that_are_not_outlined_yet_are_counted_and_left_out(tmp_path):

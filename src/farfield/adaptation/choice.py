@@ -49,7 +49,7 @@ class Choice:
         if not self.gain:
             return "Without labels, the gain at this site could not be measured."
         metric, (gain, margin) = METRICS[self.parent.metric], self.gain
-        unit = " points" if metric.perfect == 1 else ""
+        unit = " points" if metric.in_points else ""
         found = f"the gain on the same samples is {metric.points(gain, '+')} ± {metric.points(margin)}{unit}"
         if abs(gain) <= margin:
             lower = " A loss of that size can be chance: label more to settle it." if gain < 0 else ""

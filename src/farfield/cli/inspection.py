@@ -47,7 +47,7 @@ def _measure_tables(sites: dict[str, dict[str, Any]]) -> list[str]:
         ]
     tables = [
         ("Images: the median, and the range.", ["Site", "Spacing, mm", "Shape", "Intensities"], images),
-        ("Objects: the connected parts of each class.", ["Site", "Class", "Count", "Size"], objects),
+        ("Objects: as labelled, or else connected parts.", ["Site", "Class", "Count", "Size"], objects),
     ]
     return [plain(Table("", title, header, rows)) for title, header, rows in tables if rows]
 

@@ -30,8 +30,9 @@ def _measures(entries: Sequence[CachedSample], coding: MaskCoding | None) -> dic
         for index, objects in zip(coding.classes_of(info.mask_values) if coding else (), info.objects, strict=False):
             sizes[index] += [count * voxel for count in objects]
     classes = list(enumerate(coding.names))[1:] if coding else []
+    declared = spacings or [info.pixel_size[::-1] for info in infos if info.pixel_size]
     return {
-        "spacing": _spread(spacings) if spacings else None,
+        "spacing": _spread(declared) if declared else None,
         "shape": _spread(shapes),
         "intensities": [[min(low for low, _ in each), max(high for _, high in each)] for each in channels],
         "ct": [2 * sum(each) > len(each) for each in zip(*(info.ct for info in infos), strict=False)],

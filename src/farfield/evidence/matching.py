@@ -13,7 +13,7 @@ from farfield.data.layouts.words import subject
 from farfield.formats.files import stem
 
 Parts = tuple[str, ...]
-PREDICTED = {"pred", "preds", "predicted", "prediction", "predictions", "output", "outputs"}
+PREDICTED = {"pred", "preds", "predicted", "prediction", "predictions", "output", "outputs", "cp"}  # cp: Cellpose
 
 
 def match(source: Path, names: Sequence[str], samples: Sequence[Sample]) -> dict[int, int]:

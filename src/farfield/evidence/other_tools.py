@@ -1,29 +1,36 @@
 """Another tool's table or masks, judged as a model's own answers are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from skimage.measure import label
+from skimage.segmentation import relabel_sequential
 
 from farfield.core.console import progress
 from farfield.core.errors import InputError, abridge, raise_problems
-from farfield.core.settings import DataSettings
+from farfield.core.settings import IGNORED, DataSettings
 from farfield.data.cache import CachedSample
-from farfield.data.decoder import decode
+from farfield.data.decoder import Decoded, decode
 from farfield.data.layouts.image_files import gather
+from farfield.data.preprocessing import Counting
 from farfield.evidence.answer_table import AnswerTable, answers_in
 from farfield.evidence.matching import match
 from farfield.formats.files import MANIFEST_SUFFIXES, is_image, walk
+from farfield.formats.mask_files import NUMBERED
+from farfield.formats.objects import FoundObjects, LabelledObjects
 from farfield.metrics.metric import METRICS
 from farfield.models.predictor import PredictorOutput
 from farfield.pipeline.card import CARD, WEIGHTS
-from farfield.tasks import Task
+from farfield.tasks import Segmentation, Task
 from farfield.tasks.outcomes import Outcome
+from farfield.tasks.segmentation.plan import counting_for
 
 NOTHING = torch.zeros(0)  # in place of a network's features and style
 SUSPICIOUSLY_MANY = 50
+MOST_PARTS = 2  # of a numbered object, on average
 
 
 @dataclass(frozen=True)
@@ -55,9 +62,13 @@ def judge_answers(
         entries, places, cautions = _answered(
             source, [e.relative_to(source).as_posix() for e in files], entries, settings
         )
-        if task.preprocessing.objects or any(entry.info.census for entry in entries):
+        outcomes, numbered = _of_masks(source, task, entries, [files[at] for at in places], settings)
+        if numbered:
+            counting = task.preprocessing.model_copy(update={"objects": task.preprocessing.objects or Counting()})
+            task = task.for_given_answers(task.classes, counting)
+        elif task.preprocessing.objects or any(entry.info.census for entry in entries):
             cautions.append(f"The masks of {source} are read as classes, so objects that touch there count as one.")
-        return Judged(task, entries, _of_masks(source, task, entries, [files[at] for at in places]), cautions)
+        return Judged(task, entries, outcomes, cautions)
     table = AnswerTable(source, settings)
     entries, places, cautions = _answered(source, table.names, entries, settings)
     table.table.rows = [table.table.rows[at] for at in places]
@@ -70,7 +81,7 @@ def judge_answers(
         raise InputError(f"--threshold needs the probabilities of the data's classes, which {source} lacks: add them.")
     said = answers.said if own_decisions and answers.said is not None else [None] * len(entries)
     outcomes = [
-        replace(_judged(answers.task, entry, iter([values])), said=own)
+        replace(answers.task.judge(entry, _as_outputs([values]), slice(None), True), said=own)
         for entry, values, own in zip(entries, answers.values, said, strict=True)
     ]
     if (
@@ -102,31 +113,50 @@ def _answered(
     return [entries[at] for at in sorted(found)], [found[at] for at in sorted(found)], cautions
 
 
-def _judged(task: Task, entry: CachedSample, slices: Iterator[np.ndarray]) -> Outcome:
-    outputs = (PredictorOutput(torch.from_numpy(each), NOTHING, NOTHING) for each in slices)
-    return task.judge(entry, outputs, slice(None), True)
+def _as_outputs(slices: Iterable[np.ndarray]) -> Iterator[PredictorOutput]:
+    return (PredictorOutput(torch.from_numpy(each), NOTHING, NOTHING) for each in slices)
 
 
-def _of_masks(folder: Path, task: Task, entries: Sequence[CachedSample], files: Sequence[Path]) -> list[Outcome]:
-    if not (coding := task.preprocessing.masks):
+def _of_masks(
+    folder: Path, task: Task, entries: Sequence[CachedSample], files: Sequence[Path], settings: DataSettings
+) -> tuple[list[Outcome], bool]:
+    """Also whether the masks number their objects. That is read where the labels hold objects of one class."""
+    if not isinstance(task, Segmentation):
         raise InputError(
             f"{folder} holds images and no model, and the data is for {task.name}: give a table of answers."
         )
-    count, outcomes, problems = len(task.classes), [], []
+    count, outcomes, problems, numbered = len(task.classes), [], [], False
+    coding = task.coding
+    numbering = coding.model_copy(update={"instances": True})
+    countable = count == 2 and counting_for([entry.info for entry in entries], coding, settings)
+    decoding = replace(task.preprocessing.decoding, numbering=numbering if countable else None)
     pairs = zip(task.geometry.prepare(entries), files, strict=True)
     for entry, file in progress(pairs, "Scoring", len(files)):
         try:
-            theirs = decode(
-                replace(entry.sample, mask=file, class_masks=(), segments=(), recoding=()), task.preprocessing.decoding
-            )
+            theirs = decode(replace(entry.sample, mask=file, class_masks=(), segments=(), recoding=()), decoding)
         except InputError as error:
             problems.append(str(error))
             continue
-        classes = coding.classes_of(theirs.info.mask_values).clip(0)
+        objects = _numbered_objects(theirs, task.reference(entry) != IGNORED)
+        classes = (numbering if objects else coding).classes_of(theirs.info.mask_values).clip(0)
         if classes.max() >= count:
             problems.append(f"{file} holds values that are no class: give masks with the values {list(coding.values)}.")
             continue
         one_hot = (classes[plane] == np.arange(count)[:, None, None] for plane in theirs.arrays["mask"])
-        outcomes.append(_judged(task, entry, (each.astype(np.float32) for each in one_hot)))
+        outputs = _as_outputs(each.astype(np.float32) for each in one_hot)
+        outcomes.append(task.judge(entry, outputs, slice(None), True, objects))
+        numbered |= bool(objects and (NUMBERED in theirs.info.notes or classes.sum() > 1))
     raise_problems(problems)
-    return outcomes
+    return outcomes, numbered
+
+
+def _numbered_objects(mask: Decoded, scored: np.ndarray) -> FoundObjects | None:
+    """None if its values are classes, which shows in that each lies in many places."""
+    if not mask.info.census:
+        return None
+    labelled = LabelledObjects(*(mask.arrays[f"object_{name}"] for name in LabelledObjects._fields))
+    numbered = labelled.numbered(scored.shape)
+    if label(numbered).max() > MOST_PARTS * len(labelled.sizes):
+        return None
+    numbered = relabel_sequential(numbered * scored)[0]
+    return FoundObjects(numbered, np.ones(numbered.max(), int), np.ones(numbered.max()))

@@ -86,7 +86,7 @@ class Scale:
         black, white = self.ends_for(levels)
         ours = f"the model's intensity range, {self.black:g} to {self.white:g}"
         if levels.least < levels.most < black + NEARLY_BLACK * (white - black):
-            return [f"is nearly black in {ours}"]
+            return [f"is nearly black in {ours}, so things may be missed unless you stretch its values to that range"]
         if not (levels.are_fractions and not self.floats) and self._exceeded_by(levels, 1 / 50):
             done = "they were clipped" if (black, white) == (self.black, self.white) else "that was widened for it"
             return [f"has values outside {ours}, so {done}"]

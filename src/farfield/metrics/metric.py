@@ -135,9 +135,13 @@ class Metric(ABC):
     def with_interval(self, value: float, low: float, high: float) -> str:
         return f"{self.text(value)} ({self.text(low)} to {self.text(high)})"
 
+    @property
+    def in_points(self) -> bool:
+        return self.in_percent or self.perfect == 1
+
     def points(self, difference: float, sign: str = "") -> str:
         """A difference between two scores, in hundredths unless the score has a unit."""
-        return f"{100 * difference:{sign}.1f}" if self.perfect == 1 else f"{difference:{sign}.3g}"
+        return f"{100 * difference:{sign}.1f}" if self.in_points else f"{difference:{sign}.3g}"
 
 
 def bootstrap(patients: np.ndarray, count: int = RESAMPLES) -> Iterator[np.ndarray]:

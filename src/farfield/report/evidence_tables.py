@@ -143,12 +143,11 @@ def _gain(difference: Difference) -> str:
     if math.isnan(difference.value):
         return "–"
     metric, numbers = METRICS[difference.metric], (difference.value, difference.low, difference.high)
-    in_points = metric.in_percent and metric.perfect == 1
     value, low, high = (
-        metric.points(each, "+") if in_points else format(each, "+.3f" if metric.perfect else "+.3g")
+        metric.points(each, "+") if metric.in_percent else format(each, "+.3f" if metric.perfect else "+.3g")
         for each in numbers
     )
-    value += " points" * in_points
+    value += " points" * metric.in_percent
     return value if math.isnan(difference.low) else f"{value} ({low} to {high})"
 
 

@@ -10,6 +10,7 @@ from farfield.core.names import natural_order
 from farfield.data.cache import CachedSample
 from farfield.data.dataset import Sample
 from farfield.data.splits import patient_of
+from farfield.formats.objects import FoundObjects
 from farfield.storage.records import Figure, Stored
 
 
@@ -22,6 +23,7 @@ class Answer:
     # For each pixel of a mask, as bytes: the probability of its class in 255ths, and its depth in its object.
     confidence: np.ndarray | None = None
     depth: np.ndarray | None = None
+    objects: FoundObjects | None = None  # where another tool has told them apart itself
 
 
 @dataclass(frozen=True, slots=True)

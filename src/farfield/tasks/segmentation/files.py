@@ -111,6 +111,8 @@ def claim_masks(
             write_csv(out / VOLUMES_FILE, VOLUME_COLUMNS, volumes)
         if table.parent != out:
             say(f"The masks are in {out}, and {table} has their sizes.")
+        elif rows and model.objects:
+            say(f"{out / OBJECTS_FILE} lists what was found, {len(objects):,} in all, and {table} has the counts.")
 
     return write_all
 

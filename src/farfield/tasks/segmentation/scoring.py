@@ -62,6 +62,17 @@ def have_objects(outcomes: Sequence[Outcome]) -> bool:
     return all(any(each.reference[TOLD_APART:]) for each in outcomes)
 
 
+def missed_classes(outcomes: Sequence[Outcome], names: Sequence[str]) -> list[str]:
+    """Those of which most objects were not found, with their counts. A common class hides them in the one score."""
+    counts = {
+        name: [
+            sum(each.details.get(f"{kind}_objects/{name}", 0) for each in outcomes) for kind in ("matched", "reference")
+        ]
+        for name in names
+    }
+    return [f"{name} ({found:,.0f} of {true:,.0f})" for name, (found, true) in counts.items() if 2 * found < true]
+
+
 def _regions_by_class(mask: np.ndarray, classes: int) -> np.ndarray:
     return np.bincount(FoundObjects.regions_of(mask).classes, minlength=classes)[:classes]
 

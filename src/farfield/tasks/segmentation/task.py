@@ -52,7 +52,10 @@ class MaskCalibrator(Calibrator):
         if not (self.task.preprocessing.objects and outcomes and scoring.have_objects(outcomes)):
             return self._on_empty_masks(outcomes)
         error, dice = (self.task.estimate(outcomes, metric) for metric in ("count_error", "dice"))
-        return [f"Its counts are off by {error}, as a mean over the pictures. Its Dice is {dice}."]
+        remarks = [f"Its counts are off by {error}, as a share of the true counts. Its Dice is {dice}."]
+        if len(self.task.classes) > 2 and (missed := scoring.missed_classes(outcomes, self.task.classes[1:])):
+            remarks.append(f"Whatever the overall score, it finds under half of {abridge(missed, 6)}.")
+        return remarks
 
     def _on_empty_masks(self, outcomes: Sequence[Outcome]) -> list[str]:
         """They raise the mean Dice, and say nothing of how well it outlines."""
@@ -234,6 +237,8 @@ class Segmentation(Task):
 
         Without a depth, they are its connected regions.
         """
+        if answer.objects:
+            return answer.objects
         if answer.depth is None:
             found = FoundObjects.regions_of(answer.values)
         else:
@@ -244,7 +249,14 @@ class Segmentation(Task):
         means = [answer.confidence[box].mean(where=pixels) / 255 for box, pixels in found.patches()]
         return replace(found, confidences=np.array(means))
 
-    def judge(self, entry: CachedSample, outputs: Iterable[PredictorOutput], slices: slice, thorough: bool) -> Outcome:
+    def judge(
+        self,
+        entry: CachedSample,
+        outputs: Iterable[PredictorOutput],
+        slices: slice,
+        thorough: bool,
+        objects: FoundObjects | None = None,
+    ) -> Outcome:
         reference, losses = self.reference(entry)[slices], []
 
         def with_losses() -> Iterator[PredictorOutput]:
@@ -256,7 +268,7 @@ class Segmentation(Task):
                 yield output
 
         answer = self.answer(with_losses())
-        scored = replace(answer, values=np.where(reference == IGNORED, 0, answer.values))
+        scored = replace(answer, values=np.where(reference == IGNORED, 0, answer.values), objects=objects)
         findings = scoring.findings(self, entry, scored, reference, thorough)
         entry = replace(entry, sample=replace(entry.sample, scale=entry.info.scale))  # as it was settled
         return Outcome.of(entry, answer, loss=float(np.mean(losses)), **findings)
