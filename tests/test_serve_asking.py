@@ -301,7 +301,7 @@ def test_behind_nginx_on_another_port_and_under_a_prefix(browser, model, picture
     with served(model) as client:
         route = f"location /models/ {{ proxy_pass {client.base_url}/; client_max_body_size 8k; }}"
         (tmp_path / "nginx.conf").write_text(
-            "daemon off; master_process off; pid nginx.pid; events {}"
+            "user root; daemon off; master_process off; pid nginx.pid; events {}"
             f"http {{ access_log off; {folders} server {{ listen 127.0.0.1:{port}; {route} }} }}"
         )
         with subprocess.Popen([NGINX, "-p", tmp_path, "-c", "nginx.conf", "-e", "error.log"]) as nginx:
