@@ -1,6 +1,7 @@
 """The feature store, shared frozen backbones, and joined ones."""
 
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from farfield.core.settings import DataSettings, ModelSettings
 from farfield.data.cache import read_all
 from farfield.data.layouts import read_dataset
 from farfield.data.preprocessing import Preprocessing
+from farfield.models import precision_check
 from farfield.models.architecture import describe
 from farfield.models.bank import FeatureBank, embed
 from farfield.models.frozen import builder_digest, frozen_network
@@ -164,6 +166,16 @@ def test_a_lower_precision_is_close_and_the_same_in_any_batch_and_in_the_bank(pr
     assert 1e-5 < (together.features - exact).norm() / exact.norm() < 0.05
     assert torch.equal(together.probabilities[3:4], predictor.read(images[3:4]).probabilities)
     assert torch.equal(together.features, embed(network, images)[0])
+
+
+@pytest.mark.parametrize(
+    ("seconds", "chosen"), [([9, 11, 7, 7, 7], "int8"), ([9, 9, 9, 9, 9], "float32"), ([40, 40], "float32")]
+)
+def test_a_precision_is_chosen_by_its_quickest_picture(seconds, chosen, monkeypatch):
+    ticks = (tick for each in [10] * 5 + seconds for tick in (0, each))  # float32 comes first
+    monkeypatch.setattr(precision_check, "time", SimpleNamespace(perf_counter=ticks.__next__))
+    monkeypatch.setattr(precision_check, "lower_precisions", lambda where: ["int8"])
+    assert precision_check.fastest_faithful(Network(architecture()).eval(), torch.rand(5, 3, 32, 32)) == chosen
 
 
 @torch.no_grad()

@@ -103,6 +103,7 @@ def _in_int8(layer: nn.Linear) -> Product:
     weight = centred.div_(scales[:, None]).round_()
     excess = weight.sum(1, keepdim=True)
     weight -= excess.sign() * (torch.arange(layer.in_features) < excess.abs())
+    weight = F.pad(weight, (0, 8))  # zeros for the bytes that follow a row's levels, which spares a copy without them
     packed, zeros = torch.ops.onednn.qlinear_prepack(weight.to(torch.int8), None), torch.zeros_like(scales).long()
     bias = zeros.float() if layer.bias is None else layer.bias.detach()
 
@@ -110,9 +111,9 @@ def _in_int8(layer: nn.Linear) -> Product:
         rows = x.reshape(-1, x.shape[-1])
         # In one pass: each row's levels from 0 to 255, and then the bytes of its step and of its least value.
         rounded = getattr(torch.ops.quantized, ROUND_ROWS)(rows)
-        levels, steps = rounded[:, :-8].contiguous(), rounded[:, -8:-4].contiguous().view(torch.float32)
+        steps = rounded[:, -8:-4].contiguous().view(torch.float32)
         sums = torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+            rounded, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )
         return torch.addcmul(bias, sums, steps, out=sums).addr_(rows.mean(1), totals).view(*x.shape[:-1], -1)
 

@@ -19,14 +19,14 @@ def fastest_faithful(network: Network, images: Tensor) -> Precision:
     """The fastest precision whose features tell these pictures apart as those in float32 do."""
     if len(images) < CHECKED_PICTURES or not (precisions := lower_precisions(images.device)):
         return "float32"
-    exact, seconds = _timed(network, "float32", images)
-    passed: dict[Precision, float] = {"float32": seconds / LEAST_SPEEDUP}
+    exact, usual = _timed(network, "float32", images)
+    passed: dict[Precision, float] = {"float32": usual / LEAST_SPEEDUP}
     for precision in precisions:
         first, seconds = _timed(network, precision, images[:TIMED_PICTURES])
-        if seconds < min(passed.values()):
-            rest = _timed(network, precision, images[TIMED_PICTURES:])[0]
+        if seconds < usual * LEAST_SPEEDUP:  # one timing only rules out what is clearly slower
+            rest, later = _timed(network, precision, images[TIMED_PICTURES:])
             if likeness(torch.cat([first, rest]), exact) >= LEAST_LIKENESS:
-                passed[precision] = seconds
+                passed[precision] = min(seconds, later)
     forget_rounded_weights(network)
     return min(passed, key=passed.__getitem__)
 

@@ -16,7 +16,9 @@ def pool_stages(pyramid: list[Tensor]) -> Tensor:
         for maps in pyramid[STAGES]:
             places = square_grid(maps.shape[-1], maps.device).flatten(0, 1)
             cells = maps.float().flatten(2)
-            cells = (cells - cells.mean(1, keepdim=True)) / (cells.std(1, keepdim=True) + 1e-5)
+            cells = cells - cells.mean(1, keepdim=True)
+            lengths = torch.linalg.vector_norm(cells, dim=1, keepdim=True)  # torch's own `std` is many times slower
+            cells = cells / (lengths / (cells.shape[1] - 1) ** 0.5 + 1e-5)
             weights = (-places.square().sum(1) / (2 * CENTRE**2)).softmax(0)
             parts += [cells @ weights, cells.amax(2), cells.amin(2)]
         return torch.cat([*parts, (cells @ places).flatten(1) / len(places)], 1)
