@@ -53,7 +53,7 @@ def show(axes, file: Path) -> None:
 def photograph(report: Path, out: Path) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1024, "height": 680})
+        page = browser.new_page(viewport={"width": 1024, "height": 660})
         page.goto(report.resolve().as_uri())
         page.screenshot(path=out)
 
