@@ -4,7 +4,7 @@
     python benchmarks/suite.py --out DIR [--baseline FILE]
 
 No clock takes part. Each member is a candidate with its number of augmented views, and --steps is for decoders.
-The rows are added to DIR/sites.csv and DIR/one-source.csv, and without DATA the tables are printed from them.
+The rows are added to DIR/sites.csv and DIR/one-source.csv, or to DIR/masks.csv. Without DATA, it prints their means.
 Scores are balanced accuracy or Dice. A sample whose label helped to adapt is not scored, nor is its patient.
 The baseline's file has the columns data and score.
 """
@@ -15,6 +15,7 @@ import math
 import time
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from farfield.adaptation.choice import choose
 from farfield.adaptation.site import SiteModel
 from farfield.automl.clock import Clock
 from farfield.automl.entrant import Effort
-from farfield.automl.final_model import final_model
+from farfield.automl.final_model import final_model, steps_that_gain
 from farfield.automl.next_site import LEVEL, borrowed, next_site
 from farfield.automl.pool import Pool
 from farfield.automl.portfolio import shortlist
@@ -41,26 +42,43 @@ LABELS, DRAWS, UNEVEN, ROUGHLY = 5, 4, 0.85, 1.5
 SPREADS = np.linspace(0.02, 0.3, 29)
 
 
-def trained(planner, sites, given):
-    """The model that `auto` makes of these members, with its folds."""
+def searched(planner, sites, given):
+    """A search of `auto` that has done the folds of these members, and the members as fitted on all the sites."""
     views = {name: int(count or 0) for name, _, count in (each.partition(":") for each in given.members)}
     pool, saved = Pool(planner, sites, 0, math.inf), {}
     candidates = shortlist(planner.task.family, "cpu", list(views), {}, plain_pictures=True)
     search = Search(pool, candidates, given.out, planner.hardware, Clock(time.time(), math.inf), AutoSettings())
     search.save = lambda members, efforts: saved.update(members)
-    efforts = {
-        name: Effort(
-            pictures=pool.pictures, views=count * len(pool.entries), steps=given.steps, precision=given.precision
-        )
-        for name, count in views.items()
-    }
-    search.replay([efforts], efforts)
+    effort = partial(Effort, pictures=pool.pictures, precision=given.precision)
+    efforts = {name: effort(views=count * len(pool.entries), steps=given.steps) for name, count in views.items()}
+    unused = {name: each.model_copy(update={"steps": 1}) for name, each in efforts.items()}
+    search.replay([efforts], unused if planner.task.dense else efforts)
+    return search, saved
+
+
+def trained(planner, sites, given):
+    search, saved = searched(planner, sites, given)
     return final_model(search, {name: saved[name] for name in search.known.choice})
 
 
-def score(site, entries, metric=None):
-    outcomes = list(site.task.assess(site.predictor, entries, thorough=False))
-    return site.task.score(outcomes, metric or ("dice" if site.task.dense else "balanced_accuracy"))
+def measure_masks(name, planner, given):
+    """Each site is scored by the fold that left it out, with the further steps that gained in the other folds."""
+    search, _ = searched(planner, tuple(planner.dataset.domains), given)
+    (folded,), first = search.folded, next(iter(search.entrants.values()))
+    for place, fold in enumerate(search.folds):
+        gains = {kind: np.delete(each, place) for kind, each in folded.left_out.step_gains.items()}
+        steps = [*first.task.steps, *steps_that_gain(first.task.calibrator.optional_steps(), gains)]
+        task = type(first.task)(first.task.classes, first.task.preprocessing, steps)
+        networks = [search.entrants[key].fit(each, [fold.teach])[0].network for key, each in folded.efforts.items()]
+        own, predictor = [first.entries[each] for each in fold.score], task.predictor(networks).eval()
+        outcomes = list(task.with_features_of(networks, predictor.device).assess(predictor, own, thorough=False))
+        row = {"data": name, "site": fold.name, "auto": task.score(outcomes, "dice")}
+        row |= {"+".join(team): search.table.values(team)[fold.sites[0]] for team in folded.left_out.columns}
+        append(given.out / "masks.csv", row | {"steps": " ".join(step.kind for step in steps)})
+
+
+def score(site, entries, metric="balanced_accuracy"):
+    return site.task.score(list(site.task.assess(site.predictor, entries, thorough=False)), metric)
 
 
 def by_class(entries, draw):
@@ -108,8 +126,10 @@ def adapted(model, entries):
 def measure(data, given):
     planner = Planner(data, Request.of({}), Runner(choose_device("cpu")))
     sites, name = tuple(planner.dataset.domains), data.stem
+    if planner.task.dense:
+        return measure_masks(name, planner, given)
     entries = {site: Pool(planner, (site,), 0, math.inf).entries for site in sites}
-    alone = {} if planner.task.dense else {site: trained(planner, (site,), given) for site in sites}
+    alone = {site: trained(planner, (site,), given) for site in sites}
     for source, final in alone.items():
         within = final.model.card.verdict.score
         for site in (each for each in sites if each != source):
@@ -124,7 +144,7 @@ def measure(data, given):
             append(given.out / "one-source.csv", row | {"guessing": found.guessing})
     for site in sites:
         sources = tuple(each for each in sites if each != site)
-        final = alone[sources[0]] if alone and len(sources) == 1 else trained(planner, sources, given)
+        final = alone[sources[0]] if len(sources) == 1 else trained(planner, sources, given)
         model, verdict = final.model, final.model.card.verdict
         own = model.task.geometry.prepare(entries[site])
         row = {
@@ -135,10 +155,8 @@ def measure(data, given):
         }
         row["own metric"] = model.task.score(model.assess(own), verdict.score.metric)
         row["left out"] = "|".join(each.model_dump_json() for each in final.sites.values()) if sources[1:] else ""
-        if alone:
-            row["own labels"] = model.task.score(alone[site].left_out, "balanced_accuracy")
-            row |= adapted(model, own)
-        append(given.out / "sites.csv", row)
+        row["own labels"] = model.task.score(alone[site].left_out, "balanced_accuracy")
+        append(given.out / "sites.csv", row | adapted(model, own))
 
 
 def append(file, row):
@@ -248,8 +266,11 @@ def main():
         measure(data, given)
     if not given.data:
         rows = [row for row in read_rows(given.out / "sites.csv") if row["data"] not in given.without]
-        print_scores([row for row in rows if row.get("calibrated")], read_rows(given.baseline))
-        print_intervals(rows, read_rows(given.out / "one-source.csv"))
+        if rows:
+            print_scores(rows, read_rows(given.baseline))
+            print_intervals(rows, read_rows(given.out / "one-source.csv"))
+        if masks := read_rows(given.out / "masks.csv"):
+            print("masks:", mean_over_sets(masks, lambda row: values(row, "auto")))
 
 
 if __name__ == "__main__":
