@@ -30,7 +30,7 @@ def _measures(entries: Sequence[CachedSample], coding: MaskCoding | None) -> dic
         for index, objects in zip(coding.classes_of(info.mask_values) if coding else (), info.objects, strict=False):
             sizes[index] += [count * voxel for count in objects]
     classes = list(enumerate(coding.names))[1:] if coding else []
-    declared = spacings or [info.pixel_size[::-1] for info in infos if info.pixel_size]
+    declared: Sequence[Any] = spacings or [info.pixel_size[::-1] for info in infos if info.pixel_size]
     return {
         "spacing": _spread(declared) if declared else None,
         "shape": _spread(shapes),
