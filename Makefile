@@ -19,7 +19,7 @@ lint: .venv/.all
 	$(BIN)/mypy
 
 gpu: .venv/.all
-	PATH="$(CURDIR)/$(BIN):$$PATH" sh benchmarks/gpu.sh "$(PACS)" runs/gpu
+	PATH="$(CURDIR)/$(BIN):$$PATH" sh benchmarks/gpu.sh "$(PACS)" runs/gpu $(STEPS)
 
 # The report is tested in Chromium: the system's, Debian's if we may install it, or else Playwright's own.
 browser: .venv/.all

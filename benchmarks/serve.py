@@ -3,7 +3,7 @@
 python benchmarks/serve.py MODEL PICTURES
 
 It takes a model with one answer for each picture, on Linux. Every twentieth request holds a damaged file.
-The clients run on this machine too, and their time counts against the service.
+The clients run on this machine too, and their time counts against the service. ONNX Runtime takes part only on a CPU.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ from farfield.core.console import console
 parser = argparse.ArgumentParser()
 parser.add_argument("model")
 parser.add_argument("pictures", type=Path)
+parser.add_argument("--device", default="cpu")
 parser.add_argument("--requests", type=int, default=1000)
 parser.add_argument("--clients", type=int, default=16)
 parser.add_argument("--rounds", type=int, default=10, help="of all requests, over which the memory is watched")
@@ -39,16 +41,19 @@ console.quiet = True
 found = sorted(file for file in arguments.pictures.rglob("*") if file.suffix in (".jpg", ".png"))
 again = itertools.cycle(found)
 files = [next(again) if number % 20 < 19 else None for number in range(arguments.requests)]
-model, options = farfield.load(arguments.model, device="cpu"), onnxruntime.SessionOptions()
-options.intra_op_num_threads = torch.get_num_threads()
-options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads would slow the rival
-with tempfile.TemporaryDirectory() as folder:
-    farfield.export(model, out=Path(folder, "model.onnx"))
-    session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options, providers=["CPUExecutionProvider"])
-expected = {}
+model, expected = farfield.load(arguments.model, device=arguments.device), {}
 
 
-def with_onnx(file):
+def exported():
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or its idle threads would slow the rival
+    with tempfile.TemporaryDirectory() as folder:
+        farfield.export(model, out=Path(folder, "model.onnx"))
+        return onnxruntime.InferenceSession(Path(folder, "model.onnx"), options, providers=["CPUExecutionProvider"])
+
+
+def with_onnx(session, file):
     picture = Image.open(file).convert("RGB").resize((model.card.preprocessing.size,) * 2, Image.Resampling.BILINEAR)
     session.run(None, {"images": np.asarray(picture).transpose(2, 0, 1)[None] / np.float32(255)})
 
@@ -97,15 +102,17 @@ def megabytes():
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) / 1000
 
 
-command = [sys.executable, "-m", "farfield", "serve", arguments.model, "--port", "0", "--device", "cpu"]
+command = [sys.executable, "-m", "farfield", "serve", arguments.model, "--port", "0", "--device", arguments.device]
 server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 try:
     port = next(int(at[1]) for line in server.stderr if (at := re.search(r"http://127.0.0.1:(\d+)", line)))
     one = http.client.HTTPConnection("127.0.0.1", port)
     contestants = {"serve": lambda: ask(one, found[0]), "predict": lambda: model.predict(found[0])}
-    times = side_by_side(contestants | {"ONNX Runtime": lambda: with_onnx(found[0])}, 51)
+    if model.module.device.type == "cpu":
+        contestants["ONNX Runtime"] = partial(with_onnx, exported(), found[0])
+    times, rival = side_by_side(contestants, 51), list(contestants)[-1]
     for name, each in times.items():
-        print(f"One picture, {name}: {each:.1f} ms, {each / times['ONNX Runtime']:.2f}× ONNX Runtime's")
+        print(f"One picture, {name}: {each:.1f} ms, {each / times[rival]:.2f}× {rival}'s")
     print(f"The service adds {times['serve'] - times['predict']:.1f} ms to predict")
     start = time.perf_counter()
     with_predict()

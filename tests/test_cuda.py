@@ -3,6 +3,7 @@
 import pytest
 import textbook
 import torch
+from every_task import TASKS, adapted_on
 from made_up import TINY, TINY_UNET, read_json, with_settings
 from safetensors.torch import load_file
 
@@ -70,6 +71,13 @@ def test_a_head_on_a_frozen_backbone_predicts_as_on_the_cpu(method, pictures, tm
     model = farfield.train(pictures, out=tmp_path, method=method, **with_settings(RESNET, {"model.frozen": True}))
     here, on_cpu = (probabilities(model, pictures / "c", device) for device in (DEVICE, "cpu"))
     torch.testing.assert_close(here, on_cpu, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_auto_and_adapt_give_a_model_that_answers_as_on_the_cpu(task, tmp_path, monkeypatch):
+    model, site = adapted_on(DEVICE, task, tmp_path, monkeypatch)
+    here, on_cpu = (farfield.load(model, device=device).embed(site) for device in (DEVICE, "cpu"))
+    assert here == pytest.approx(on_cpu, abs=0.02 * abs(on_cpu).max())
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd"])

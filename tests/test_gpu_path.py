@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from every_task import adapted_on
 from learners import batch, member, moment, optimizers_of, train_until
 from made_up import TINY, TINY_UNET, weights, with_settings
 from pretend_cuda import CUDA, pretend_cuda
@@ -67,6 +68,14 @@ def test_a_run_trains_resumes_and_predicts_and_waits_only_to_validate(
         unbroken = farfield.train(data, out=tmp_path / "unbroken", **options)
         assert farfield.load(resumed, device="cuda").predict(next(data.rglob("a/[ci]*/0.png")))
     assert weights(resumed) == weights(unbroken) and between_steps == []
+
+
+@pytest.mark.parametrize("task", ["classes", "numbers", "masks"])  # a real card takes the slower tasks too
+def test_auto_and_adapt_give_a_model_that_answers_as_on_the_cpu(task, tmp_path, monkeypatch):
+    with pretend_cuda(monkeypatch):
+        model, site = adapted_on("cuda", task, tmp_path, monkeypatch)
+        here = farfield.load(model, device="cuda").embed(site)
+    assert here == pytest.approx(farfield.load(model, device="cpu").embed(site), abs=1e-4)
 
 
 def test_running_out_of_memory_names_a_batch_size_to_try(pictures, tmp_path):
