@@ -258,7 +258,7 @@ def test_a_replay_follows_the_plan_and_the_settings_whatever_the_minutes(sites, 
     assert (again.chosen, again.interval, weights(again.model)) == (first.chosen, first.interval, weights(first.model))
     assert read_json(again.model / "model.json")["steps"] == read_json(first.model / "model.json")["steps"]
     said, threshold = " ".join(str(first).split()), farfield.load(first.model).task.threshold
-    assert f"For a sensitivity of 80%, the threshold was set to {threshold:.3g}." in said
+    assert f"For a sensitivity of 80%, the threshold was set to {threshold:.3g}," in said
     assert "before the threshold was set" in said and ("No shortcut was found" in said) != ("Possible shortcut" in said)
 
 

@@ -57,6 +57,23 @@ def test_a_head_start_holds_against_a_small_lead_only():
     assert (choice(80), choice(90)) == (("first",), ("other",))
 
 
+def test_a_member_is_dropped_only_if_it_is_well_behind_the_best_and_beyond_the_noise():
+    def choice(drops=True, **members):
+        columns = {(name,): column(a=each, b=each) for name, each in members.items()}
+        return LeftOutTable(TASK, "accuracy", columns, tuple(members), drops_members=drops).choice
+
+    members = {"best": right_on(90), "close": right_on(87), "behind": right_on(80)}  # leads of 40, 37 and 30
+    assert choice(**members) == ("best", "close")
+    assert choice(drops=False, **members) == ("best", "close", "behind")
+    assert choice(best=right_on(14, of=20), unlucky=right_on(12, of=20)[::-1]) == ("best", "unlucky")
+
+
+def test_a_model_of_one_site_is_not_made_surer_than_its_networks():
+    outcomes = [column(a=right_on(98, sure=0.7))]
+    found = [TASK.calibrator.fit(outcomes, 0.95, one_site=each)[0][-1].value for each in (False, True)]
+    assert found[0] < 0.5 and found[1] == 1
+
+
 def test_each_sites_estimate_is_of_what_the_other_sites_would_choose():
     steady = column(**dict.fromkeys("abc", right_on(70)))
     lucky = column(a=right_on(95), b=right_on(95), c=right_on(60))

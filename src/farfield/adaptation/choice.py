@@ -125,10 +125,11 @@ def _with_labels(parent: SiteModel, asked: str | None) -> Choice:
 def promises_gain(after: Scored, before: Scored) -> bool:
     """Say whether a gain is likely, by weighing the gain on the labels and the usual gain, each by its precision.
 
-    A test on a few labels alone throws true gains away. Here they overrule what is usual only as they grow many.
+    A test on a few labels alone throws true gains away. Here they overrule what is usual only as they grow many,
+    or where they show a clear loss.
     """
     usual, (gain, margin) = USUAL_GAIN * before.room, after.gain_over(before)
-    return before.room > 0 and (margin / 2) ** 2 + gain * usual > 0
+    return before.room > 0 and gain + margin >= 0 and (margin / 2) ** 2 + gain * usual > 0
 
 
 def _without_labels(parent: SiteModel, asked: str | None) -> Choice:

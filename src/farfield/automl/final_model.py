@@ -93,7 +93,7 @@ def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folde
     found.sites = search.table.estimates(calibrated)
     if search.leaves_sites_out:
         sites, ranking = list(found.sites.values()), _ranking(task, found.left_out)
-        score = mean_after_choosing(sites, had_options=bool(search.table.options))
+        score = mean_after_choosing(sites, had_options=bool(search.table.options or search.table.usual[1:]))
         card.verdict = Verdict(score=score, on=LEFT_OUT, next_site=next_site(sites), ranking=ranking)
     else:
         score = task.estimate(found.left_out, search.metric)
@@ -104,10 +104,8 @@ def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folde
 def _calibrated_task(search: Search, folded: Folded, names: Members) -> Task:
     """Return the members' task with the steps and the threshold for review that their folds back."""
     task, columns = search.entrants[names[0]].task, [folded.left_out.columns[(name,)] for name in names]
-    steps, review = task.calibrator.fit(columns, search.settings.review_accuracy)
+    steps, review = task.calibrator.fit(columns, search.settings.review_accuracy, one_site=not search.leaves_sites_out)
     steps = [*steps, *steps_that_gain(task.calibrator.optional_steps(), folded.left_out.step_gains)]
-    if not search.leaves_sites_out:
-        steps = task.calibrator.for_unknown_sites(steps)
     return type(task)(task.classes, task.preprocessing, steps, review)
 
 
@@ -119,7 +117,7 @@ def _outcomes_under(task: Task, evidence: Evidence, names: Members) -> list[Outc
     kept = [step.kind for step in task.steps if step.kind in evidence.after_step]
     if kept and names == next(iter(evidence.columns)):
         return evidence.after_step[max(kept, key=lambda kind: np.mean(evidence.step_gains[kind]))]
-    if task.temperature == 1 or not evidence.columns:
+    if not evidence.columns or (task.temperature == 1 and names in evidence.columns):
         return evidence.columns.get(names, [])
     return task.calibrator.averaged([evidence.columns[(name,)] for name in names])
 

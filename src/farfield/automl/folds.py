@@ -67,10 +67,10 @@ class Evidence:
 
 
 def teams_of(names: Members) -> list[Members]:
-    """List the averages to score: all the candidates, each alone, the first two, three and so on, and all but one."""
-    others = (tuple(each for each in names if each != name) for name in names)
-    starts = (names[:count] for count in range(2, len(names)))
-    return list(dict.fromkeys(filter(None, [names, *((name,) for name in names), *starts, *others])))
+    """The averages that the page shows: all of them, each alone, and each start of the list."""
+    return list(
+        dict.fromkeys([names, *((name,) for name in names), *(names[:count] for count in range(2, len(names)))])
+    )
 
 
 def _with(task: Task, step: Step) -> Task:

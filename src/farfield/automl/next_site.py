@@ -22,13 +22,14 @@ def next_site(sites: Sequence[Estimate], usual_spread: float = USUAL_SPREAD) -> 
     """
     mean, metric, weights = mean_of_sites(sites), METRICS[sites[0].metric], site_weights(each.n for each in sites)
     unit = (mean.guessing - metric.perfect) or -metric.sign
-    # A few samples without an error prove little, so a site counts as no better than the middle of its interval.
+    # A few samples without an error prove little, so the worse end counts a site as the middle of its interval.
     errors = [[(value - metric.perfect) / unit for value in (e.value, (e.low + e.high) / 2)] for e in sites]
     roots, count = np.sqrt(np.max(errors, 1)), 1 / np.square(weights).sum()
     centre, freedom = weights @ roots, USUAL_SITES + count - 1
     variance = (USUAL_SITES * usual_spread**2 + count * weights @ (roots - centre) ** 2) / freedom
     margin = special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(variance * (1 + 1 / count))
-    ends = [max(0.0, float(metric.perfect + unit * max(0, centre + each) ** 2)) for each in (-margin, margin)]
+    best = weights @ np.sqrt(np.array(errors)[:, 0]) - margin
+    ends = [max(0.0, float(metric.perfect + unit * max(0, each) ** 2)) for each in (best, centre + margin)]
     return min(*ends, mean.value), max(*ends, mean.value)
 
 

@@ -217,11 +217,11 @@ class Search:
         if not finished:
             return
         options = sorted((tuple(each.efforts) for each in finished), key=lambda each: not self._is_preferred(each[0]))
-        if len(team := tuple(finished[0].efforts)) > 1 and self.leaves_sites_out:
-            options += [tuple(each for each in team if each != name) for name in team]
         columns = {members: column for each in finished for members, column in each.left_out.columns.items()}
         head_start = HEAD_START if self._is_preferred(options[0][0]) else 0
-        table = LeftOutTable(self.task, self.metric, columns, options[0], options[1:], head_start)
+        # Parts of one site do not show which member travels worst, and outcomes keep no masks to average anew.
+        drops = self.leaves_sites_out and not self.task.dense
+        table = LeftOutTable(self.task, self.metric, columns, options[0], options[1:], head_start, drops)
         if table.sites:
             self.table, self.known.choice = table, table.choice
 
@@ -236,4 +236,4 @@ class Search:
 
     def evidence_of(self, members: Members) -> Folded | None:
         """Return the folds that speak for a model of these members."""
-        return next((each for each in self.folded if not each.remark and members in each.left_out.columns), None)
+        return next((each for each in self.folded if not each.remark and each.efforts.keys() >= set(members)), None)

@@ -95,9 +95,8 @@ def add_candidates(summary: AutoSummary, search: Search) -> None:
     for folded in search.folded:
         names, columns = tuple(folded.efforts), folded.left_out.columns
         table = LeftOutTable(search.task, search.metric, columns, names)
-        for members in (
-            each for each in columns if len(each) == 1 or each == names[: len(each)] or "+".join(each) == summary.chosen
-        ):
+        chosen = [search.known.choice] if search.evidence_of(search.known.choice or ("",)) is folded else []
+        for members in dict.fromkeys([*columns, *chosen]):
             paces, scores = [search.known.paces[name] for name in members], table.values(members)
             tried = Tried(
                 name="+".join(members),

@@ -12,6 +12,7 @@ from farfield.tasks import Task
 from farfield.tasks.outcomes import Outcome, by_domain
 
 CLEARLY = 2  # standard errors
+BEHIND = 0.1  # of the best member's lead over guessing
 LEAST_GAIN = 0.03  # of the way from guessing to a perfect score
 
 
@@ -23,11 +24,13 @@ class LeftOutTable:
     usual: Members  # the choice, unless one of the `options` is clearly better
     options: Sequence[Members] = ()
     head_start: float = 0  # of the usual choice, whose folds were far shorter than its final training
+    drops_members: bool = False  # of the usual choice that fall behind
 
     @functools.cache  # noqa: B019 (a search makes few tables)
     def parts(self, members: Members) -> dict[str, list[Outcome]]:
         """Return the outcomes of each site at which the metric is defined."""
-        parts = by_domain(self.columns[members])
+        column = self.columns.get(members) or self.task.calibrator.averaged([self.columns[(each,)] for each in members])
+        parts = by_domain(column)
         return {
             site: part for site, part in parts.items() if METRICS[self.metric].is_defined(self.task.references(part))
         }
@@ -68,9 +71,31 @@ class LeftOutTable:
 
         A few sites are too few to choose among many, so the usual choice stays unless another is clearly better.
         """
-        better = [each for each in self.options if self.is_clearly_better(each, self.usual, sites, self.head_start)]
-        gains = {each: sum(self._gain(each, self.usual, site) for site in sites) for each in better}
-        return max(gains, key=gains.__getitem__, default=self.usual)
+        team = self._keeping_up(list(sites))
+        better = [each for each in self.options if self.is_clearly_better(each, team, sites, self.head_start)]
+        gains = {each: sum(self._gain(each, team, site) for site in sites) for each in better}
+        return max(gains, key=gains.__getitem__, default=team)
+
+    def _keeping_up(self, sites: Sequence[str]) -> Members:
+        """Return the usual members, less those that are well behind the best one here, and by more than noise."""
+        if not (self.drops_members and sites and self.usual[1:]):
+            return self.usual
+        metric, parts = METRICS[self.metric], [self.parts(self.usual)[site] for site in sites]
+        weights = site_weights(map(len, parts))
+        guessing = weights @ [metric.guessing(self.task.references(each)) for each in parts]
+        values = {name: self.values((name,)) for name in self.usual}
+        leads = {
+            name: metric.sign * (weights @ [each[site] for site in sites] - guessing) for name, each in values.items()
+        }
+        best = max(leads, key=leads.__getitem__)
+        allowed = max(BEHIND * leads[best], LEAST_GAIN * abs(metric.perfect - guessing))
+
+        def is_behind(name: str) -> bool:
+            noise = (self._error((best,), (name,), site) for site in sites)
+            gap = leads[best] - leads[name]
+            return bool(gap > allowed and gap > np.linalg.norm(weights * [*noise]))
+
+        return tuple(name for name in self.usual if not is_behind(name))
 
     @property
     def sites(self) -> list[str]:

@@ -65,8 +65,8 @@ class Scorer:
                 return scored
             if new := [(entry, version) for entry, version in fair if version not in self.outcomes]:
                 ready = task.geometry.prepare([entry for entry, _ in new])
-                outcomes = task.assess(self.model.module, ready, thorough=False)
-                self.outcomes |= {version: outcome for (_, version), outcome in zip(new, outcomes, strict=True)}
+                judged = task.assess(self.model.module, ready, thorough=False)
+                self.outcomes |= {version: outcome for (_, version), outcome in zip(new, judged, strict=True)}
             metric = task.metric_for([entry.sample for entry, _ in fair], card.metric)
             outcomes = [self.outcomes[version] for _, version in fair]
             found = task.estimate(outcomes, metric)

@@ -37,16 +37,15 @@ class Calibrator:
     def mean_result(self, results: np.ndarray) -> np.ndarray:
         return results.mean(0)
 
-    def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
-        """Fit the steps and the threshold for review to the members' outcomes at left-out sites.
+    def fit(
+        self, columns: Sequence[Sequence[Outcome]], accuracy: float, *, one_site: bool
+    ) -> tuple[list[Step], Review | None]:
+        """Fit the steps and the threshold for review to the members' outcomes on left-out samples.
 
-        `accuracy` is the aim for what is not reviewed.
+        `accuracy` is the aim for what is not reviewed. Outcomes from the model's `one_site` are better than another
+        site's will be, so the steps leave room for that.
         """
         return [], None
-
-    def for_unknown_sites(self, steps: list[Step]) -> list[Step]:
-        """Widen steps that were fitted within the model's only site, to allow for what another site costs."""
-        return steps
 
     def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
         """Return the steps, with thresholds and intervals fitted anew to samples that did not teach the model."""

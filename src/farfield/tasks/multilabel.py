@@ -109,7 +109,9 @@ class MultiLabelCalibrator(ContestCalibrator):
     def mean_result(self, results: np.ndarray) -> np.ndarray:
         return _tempered(results, self.task.temperature)
 
-    def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
+    def fit(
+        self, columns: Sequence[Sequence[Outcome]], accuracy: float, *, one_site: bool
+    ) -> tuple[list[Step], Review | None]:
         results = np.array([[each.result for each in column] for column in columns])
         _, references, patients = self.task.arrays(columns[0])
         known = ~np.isnan(results.sum(0) + references)

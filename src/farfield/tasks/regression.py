@@ -104,7 +104,9 @@ class RegressionCalibrator(Calibrator):
     def mean_result(self, results: np.ndarray) -> np.ndarray:
         return self._tempered(results, self.task.temperature)
 
-    def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review | None]:
+    def fit(
+        self, columns: Sequence[Sequence[Outcome]], accuracy: float, *, one_site: bool
+    ) -> tuple[list[Step], Review | None]:
         """Fit a temperature and the interval.
 
         A penalized head draws its answers toward the mean, which a temperature below 1 undoes.
@@ -113,10 +115,11 @@ class RegressionCalibrator(Calibrator):
         _, references, patients = self.task.arrays(columns[0])
         temperature = min(TEMPERATURES, key=lambda each: abs(self._tempered(results, each) - references).mean())
         margin = self.cutoffs(self._tempered(results, temperature), references, patients)
+        if one_site:
+            margin = [
+                Margin(width=ANOTHER_SITE * e.width, share=e.share) if isinstance(e, Margin) else e for e in margin
+            ]
         return [Temperature(value=temperature), *margin], None
-
-    def for_unknown_sites(self, steps: list[Step]) -> list[Step]:
-        return [Margin(width=ANOTHER_SITE * e.width, share=e.share) if isinstance(e, Margin) else e for e in steps]
 
     def cutoffs(self, results: np.ndarray, references: np.ndarray, patients: np.ndarray) -> list[Step]:
         """Fit the interval by split conformal prediction, with patients as its units.

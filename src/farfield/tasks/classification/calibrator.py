@@ -28,13 +28,17 @@ class ClassCalibrator(ContestCalibrator):
     def mean_result(self, results: np.ndarray) -> np.ndarray:
         return tempered(results, self.task.temperature)
 
-    def fit(self, columns: Sequence[Sequence[Outcome]], accuracy: float) -> tuple[list[Step], Review]:
+    def fit(
+        self, columns: Sequence[Sequence[Outcome]], accuracy: float, *, one_site: bool
+    ) -> tuple[list[Step], Review]:
         results, counts = (
             np.array([[each.result for each in column] for column in columns]),
             self.task.counts(columns[0]),
         )
         taught = results[0, range(len(counts.true)), counts.true] > 0  # no temperature helps a class that a fold lacked
         temperature = fit_temperature(results[:, taught], counts.true[taught]) if taught.any() else 1
+        if one_site:  # sharpened on its own site, a member that is sure and wrong at another would outvote the rest
+            temperature = max(temperature, 1)
         arrays = tempered(results, temperature), counts.true, counts.patients
         fitted = copy.copy(self.task)
         fitted.steps = with_step(self.cutoffs(*arrays), Temperature(value=temperature))
