@@ -297,7 +297,7 @@ def test_gaps_are_reported_and_labels_matched_by_name(tmp_path, capsys):
     rows, said = read_rows(tmp_path / "run/predictions-test.csv"), capsys.readouterr().err
     assert all((row["label"] == row["reference"]) == (row["reference"] != "aardvark") for row in rows)
     assert farfield.evaluate(tmp_path / "run/model", data, target="c")["accuracy"] == pytest.approx(2 / 3)
-    assert "c has no samples of ant" in said and "No source has the classes aardvark" in said
+    assert "c has no samples of ant" in said and "The training data has no aardvark" in said
 
 
 def test_split_folders_are_followed_and_a_class_may_be_called_train(tmp_path):

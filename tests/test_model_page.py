@@ -107,6 +107,15 @@ def test_figures_that_differ_say_why(evidence, tmp_path):
     assert "Its likeliest class misses most samples of cat (1 of 5 found)." in task.calibrator.remarks(outcomes)
 
 
+def test_an_auc_of_several_sites_says_how_they_were_joined(evidence):
+    """Each site ranks perfectly, but the dog of a lies above the cat of b: 3 of 4 pairs are in order."""
+    cases = [("a", "cat", 0.9), ("a", "dog", 0.7), ("b", "cat", 0.3), ("b", "dog", 0.1)]
+    outcomes = [outcome(f"{n}.png", site, label, [p, 1 - p]) for n, (site, label, p) in enumerate(cases)]
+    calibrator = changed(evidence, classes=["cat", "dog"]).card.make_task().calibrator
+    assert re.match(r"Its AUC is 0.75 .* pooled, and 1.00 .* within sites", calibrator.remarks(outcomes)[0])
+    assert calibrator.ranking(outcomes).value == 1 and "pooled" not in calibrator.remarks(outcomes[:2])[0]
+
+
 def test_two_hundred_classes_fit_a_narrow_page(evidence, browser, tmp_path):
     classes = [f"a rather long name of class {number}" for number in range(200)]
     many = replace(

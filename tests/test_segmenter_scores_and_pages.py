@@ -72,7 +72,9 @@ def test_volumes_are_in_millilitres_and_the_page_lists_every_case(scans, scan_se
     first = read_rows(tmp_path / "scores/samples.csv")[0]
     assert float(first["reference_ml/1"]) == pytest.approx((scan("Utrecht", 0)[1] == 1).sum() * 3 / 1000)
     page = (tmp_path / "scores/report.html").read_text("utf-8")
-    assert "Surface dice" in shown and all(f"training/Utrecht/{number}<" in page for number in range(3))
+    assert all(title in shown for title in ("Surface Dice", "H95 (mm)", "True (ml)", "Lesion F1", "AVD is the error"))
+    assert all(f"training/Utrecht/{number}<" in page for number in range(3))
+    assert farfield.load(scan_segmenter).task.output.in_words(prediction).startswith("foreground: ")
 
 
 def test_objects_far_smaller_than_the_largest_are_removed():

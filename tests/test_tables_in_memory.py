@@ -48,6 +48,23 @@ def test_a_table_trains_and_scores_as_its_manifest(rows, tmp_path):
     scores = farfield.evaluate(by_table, table[table.site == "c"], out=tmp_path / "scores")
     assert scores == farfield.evaluate(by_file, tmp_path / "data.csv", target="c") and scores["n"] == 16
 
+    model, new = farfield.load(by_table), table[table.site == "c"]
+    answers = [[each.probabilities for each in model.predict(data)] for data in (new, new.to_dict("records"), new.path)]
+    assert len(answers[0]) == 16 and answers[0] == answers[1] == answers[2]
+    assert farfield.check(model, new, out=tmp_path / "check")["samples"] == 16
+    adapted = farfield.adapt(model, new, method="head", out=tmp_path / "adapted")
+    assert adapted["scores"]["parent"] == pytest.approx(scores["accuracy"])
+    with pytest.raises(InputError, match="check reads files"):
+        farfield.check(model, np.zeros((8, 8, 3), np.uint8))
+
+
+def test_a_site_without_a_name_may_be_new(rows, tmp_path):
+    old, new = ([{"path": e["path"], "label": e["label"]} for e in rows if e["site"] == site] for site in "ac")
+    model = farfield.train(old, out=tmp_path, **TINY)
+    scores = farfield.evaluate(model, new, against=model)
+    assert [each[:25] for each in scores["cautions"]] == ["Of both: If these samples"]
+    assert "another site" not in scores["verdict"][-1] and "a difference of +0.0 points." in " ".join(scores["verdict"])
+
 
 def test_auto_and_inspect_take_rows(rows, tmp_path):
     assert farfield.inspect(iter(rows))["domains"] == dict.fromkeys("abc", 16)

@@ -50,7 +50,8 @@ class Choice:
             return "Without labels, the gain at this site could not be measured."
         metric, (gain, margin) = METRICS[self.parent.metric], self.gain
         unit = " points" if metric.in_points else ""
-        found = f"the gain on the same samples is {metric.points(gain, '+')} ± {metric.points(margin)}{unit}"
+        value, low, high = (metric.points(each, "+") for each in (gain, gain - margin, gain + margin))
+        found = f"the gain on the same samples is {value}{unit} ({low} to {high})"
         if abs(gain) <= margin:
             lower = " A loss of that size can be chance: label more to settle it." if gain < 0 else ""
             return f"These labels cannot show whether it is better than before: {found}.{lower}"

@@ -9,10 +9,10 @@ from typing import Any
 import farfield
 from farfield.api.scoring import Request, Scored, as_subject, files_of_subject, score
 from farfield.core.assignments import flatten, take_section
-from farfield.core.console import warn
+from farfield.core.console import say, warn
 from farfield.core.errors import InputError
 from farfield.core.settings import PageSettings
-from farfield.data.dataset import sites_in_words
+from farfield.data.dataset import ONLY_DOMAIN, sites_in_words
 from farfield.data.layouts.columns import NOT_USED
 from farfield.data.layouts.rows import Source
 from farfield.display.notebook import Result
@@ -121,15 +121,17 @@ def evaluate(
     if estimates:
         scores["by_patient"] = {"averaged": averaged, "scores": {each.metric: each.model_dump() for each in estimates}}
 
-    cautions, sentences, disagreements = list(ours.cautions), [], []
+    cautions, notices, sentences, disagreements = list(ours.cautions), list(ours.notices), [], []
     if rival:
         theirs = ours.rival(rival, request)
-        cautions += [each if str(rival) in each else f"Of {rival}: {each}" for each in theirs.cautions]
+        cautions, notices = _of_both(cautions, theirs.cautions, rival), _of_both(notices, theirs.notices, rival)
         comparison = Comparison.on_shared(task, outcomes, theirs.task, theirs.outcomes)
         if not comparison.ours:
             raise InputError(f"No sample can score both {subject} and {rival}: give data that taught neither.")
         disagreements = comparison.disagreements()
         sentences.append(_add_comparison(scores, comparison, metric, str(rival), disagreements))
+    for notice in notices:
+        say(notice)
     for caution in cautions:
         warn(caution)
 
@@ -151,6 +153,12 @@ def evaluate(
         _write_tables(Path(out), scores, ours, disagreements)
         _page(scores, ours, request, page.mistakes).write(Path(out, PAGE_FILE))
     return Result(scores, tables.printed_tables(scores))
+
+
+def _of_both(ours: list[str], theirs: list[str], rival: Model | Path) -> list[str]:
+    """Say whom each remark is about, and say it once if it holds for both."""
+    first = [f"Of both: {each}" if each in theirs else each for each in ours]
+    return first + [each if str(rival) in each else f"Of {rival}: {each}" for each in theirs if each not in ours]
 
 
 def _figures(task: Task, outcomes: Sequence[Outcome], metric: str) -> dict[str, Any]:
@@ -196,7 +204,7 @@ def _next_step(headline: Estimate, scored: Scored) -> str:
     domains = by_domain(scored.outcomes).keys()
     if not headline.works:
         return "Check the labels with `farfield inspect`. If they are right, give them to `farfield adapt`."
-    if scored.model and domains <= set(scored.model.card.source_domains):
+    if scored.model and domains <= set(scored.model.card.source_domains) - {ONLY_DOMAIN}:  # an unnamed site may be new
         return "To learn how it does elsewhere, run `farfield evaluate` on labelled samples of another site."
     if headline.value == METRICS[headline.metric].perfect:
         return "To use it, run `farfield predict` or `farfield serve`."

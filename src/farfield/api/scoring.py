@@ -3,13 +3,12 @@
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from farfield.api.models import load, match_modalities, settings_for
 from farfield.core.assignments import data_settings
-from farfield.core.console import say
 from farfield.core.errors import InputError, abridge
 from farfield.core.names import fold
 from farfield.core.settings import DataSettings
@@ -82,6 +81,7 @@ class Scored:
     cautions: list[str]
     left_out: int = 0  # samples that taught the model
     skipped: int = 0  # bad files and rows
+    notices: list[str] = field(default_factory=list)  # of what the data holds and the model cannot answer
 
     @property
     def model(self) -> Model | None:
@@ -132,10 +132,9 @@ def score(
     read = read_data(request.path, wanted, settings, card.preprocessing.size, card.preprocessing.masks)
     given = held_out(read.entries, domains)
     entries, cautions = _fair_samples(given, card, patients)
-    for notice in model.task.notices(entries):
-        say(notice)
+    outcomes, left_out = model.assess(entries), len(given) - len(entries)
     return Scored(
-        model, model.task, entries, model.assess(entries), cautions, len(given) - len(entries), len(read.skipped)
+        model, model.task, entries, outcomes, cautions, left_out, len(read.skipped), model.task.notices(entries)
     )
 
 

@@ -1,6 +1,7 @@
 """A model at a new site: checking it there, and adapting it."""
 
 import itertools
+import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -23,6 +24,7 @@ from farfield.data.dataset import Sample, sites_in_words
 from farfield.data.decoder import decode
 from farfield.data.inputs import as_list, find_samples
 from farfield.data.layouts import read_dataset
+from farfield.data.layouts.rows import IN_MEMORY, Rows, Source, is_table, path_of
 from farfield.display.notebook import Result
 from farfield.display.pictures import thumbnail
 from farfield.models.backbones import Builder
@@ -39,7 +41,7 @@ COMPARED, COMPARED_SCANS = 6, 2  # that the parent and the new model both answer
 
 def check(
     model: Model | PathLike,
-    paths: PathLike | Iterable[PathLike],
+    paths: PathLike | Iterable[PathLike] | Rows,
     *,
     out: PathLike | None = None,
     skip_bad: bool = False,
@@ -55,9 +57,12 @@ def check(
     Example:
         farfield.check("runs/a/model", "new-site")["expected_accuracy"]
     """
-    model, given = opened(model, network, device), [Path(each) for each in as_list(paths)]
+    model, inputs = opened(model, network, device), as_list(paths)
+    if others := [each for each in inputs if not (isinstance(each, str | os.PathLike) or is_table(each))]:
+        raise InputError(f"check reads files, and got a {type(others[0]).__name__}: give paths, or a table of them.")
+    given = list(map(path_of, inputs))
     card, task = model.card, model.task
-    samples, problems = find_samples(given, card.preprocessing)
+    samples, problems = find_samples(inputs, card.preprocessing)
     if out is not None:
         guard = _guard(model, given, samples, Path(out), overwrite)
         _claim_for_check(Path(out), guard)
@@ -84,7 +89,7 @@ def check(
     to_label.write_manifest(manifest, ranked, task)
     SitePage(
         kind="check",
-        title=f"The site {abridge([path.absolute().name for path in given], 3)}",
+        title=f"The site {'in ' * (IN_MEMORY in given)}{abridge([path.absolute().name for path in given], 3)}",
         verdict=found["verdict"],
         calm=not found["unfamiliar_site"] and found["model_works"] is not False,
         facts={"Model": str(model), "Its sources": sites_in_words(card.source_domains), "Samples": f"{len(read):,}"},
@@ -97,7 +102,7 @@ def check(
 
 def adapt(
     model: Model | PathLike,
-    data: PathLike,
+    data: Source,
     *,
     out: PathLike,
     method: str | None = None,
@@ -130,8 +135,9 @@ def adapt(
         raise InputError("Only uda reads --source-data: add --method uda, or leave it out.")
     model, out = opened(model, network, device), Path(out)
     card, task, chosen = model.card, model.task, settings_for(model.card, settings, skip_bad)
-    paths = [Path(each) for each in (data, source_data) if each]
-    datasets = [read_dataset(path, chosen, labelled=place > 0) for place, path in enumerate(paths)]
+    given, place = [data, source_data] if source_data else [data], path_of(data)
+    paths = list(map(path_of, given))
+    datasets = [read_dataset(each, chosen, labelled=number > 0) for number, each in enumerate(given)]
     for path, dataset in zip(paths, datasets, strict=True):
         match_modalities(dataset, card.preprocessing, path)
         for notice in by_cause(dataset.notices):
@@ -141,14 +147,14 @@ def adapt(
 
     new = datasets[0]
     if new.named_task not in (None, card.task) and any(each.is_labelled for each in new.samples):
-        raise InputError(f"{model} does {card.task}, but {data} is for {new.task}: give data of the model's kind.")
+        raise InputError(f"{model} does {card.task}, but {place} is for {new.task}: give data of the model's kind.")
     if len(new.domains) > 1:
-        warn(f"{data} holds {abridge(new.domains)}, which count as one site: adapt to each alone if they differ.")
-    if added := new_classes(new, task, Path(data)):
+        warn(f"{place} holds {abridge(new.domains)}, which count as one site: adapt to each alone if they differ.")
+    if added := new_classes(new, task, place):
         model = with_classes(model, added)
         task = model.task
     shares = {} if mix is None else read_mix(mix, task)
-    usable = usable_samples(new.samples, task, Path(data), chosen.accept_drafts)
+    usable = usable_samples(new.samples, task, place, chosen.accept_drafts)
     entries = read_samples(usable, task, new.problems, chosen.skip_bad)
     sources = []
     for old in datasets[1:]:
@@ -176,7 +182,7 @@ def adapt(
         if len(site.labelled) < len(labelled):
             choice.reasons.append(f"The --minutes allowed for {len(site.labelled):,} of the {len(labelled):,} labels.")
         adapted = adapted_model(choice, model)
-        page = _adapt_page(choice, adapted, model, Path(data))
+        page = _adapt_page(choice, adapted, model, place)
         _claim_for_adapt(out, guard)  # not every writer takes the lock
         remove_partial_files(out / "model")
         write_model(out / "model", adapted.card, adapted.module)
@@ -204,7 +210,7 @@ def _adapt_page(choice: Choice, adapted: Model, parent: Model, data: Path) -> Si
     models = {"Before adapting": site} | ({"After adapting": choice.model} if choice.method else {})
     return SitePage(
         kind="adapt",
-        title=f"A model for {'the site in ' * data.is_file()}{data.absolute().name}",
+        title=f"A model for {'the site in ' * (data.is_file() or data == IN_MEMORY)}{data.absolute().name}",
         verdict=verdict,
         calm=not known or known.score.works,
         facts={

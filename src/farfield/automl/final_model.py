@@ -17,7 +17,7 @@ from farfield.pipeline.card import ModelCard, Verdict
 from farfield.pipeline.familiarity import LEAST_PATIENTS, Familiarity
 from farfield.pipeline.model import Model
 from farfield.tasks import Task
-from farfield.tasks.outcomes import Outcome, by_domain
+from farfield.tasks.outcomes import Outcome
 from farfield.tasks.steps import CloserLook, Step
 
 LEFT_OUT, OWN_SITES = "sites that were left out of training", "other samples of its training sites"
@@ -92,7 +92,7 @@ def _calibrate(card: ModelCard, found: FinalModel, search: Search, folded: Folde
     card.clusters = task.calibrator.clusters([familiar.columns[(name,)] for name in names])
     found.sites = search.table.estimates(calibrated)
     if search.leaves_sites_out:
-        sites, ranking = list(found.sites.values()), _ranking(task, found.left_out)
+        sites, ranking = list(found.sites.values()), task.calibrator.ranking(found.left_out)
         score = mean_after_choosing(sites, had_options=bool(search.table.options or search.table.usual[1:]))
         card.verdict = Verdict(score=score, on=LEFT_OUT, next_site=next_site(sites), ranking=ranking)
     else:
@@ -140,9 +140,3 @@ def mean_after_choosing(sites: Sequence[Estimate], *, had_options: bool) -> Esti
     low = max(min(each.low for each in sites), mean.value - wider * (mean.value - mean.low))
     high = min(max(each.high for each in sites), mean.value + wider * (mean.high - mean.value))
     return mean.model_copy(update={"low": float(low), "high": float(high)})
-
-
-def _ranking(task: Task, outcomes: Sequence[Outcome]) -> Estimate | None:
-    """Score how well the scores order the samples within each site, which a shift of all of them does not change."""
-    found = [each for part in by_domain(outcomes).values() if (each := task.calibrator.ranking(part))]
-    return mean_of_sites(found) if found else None

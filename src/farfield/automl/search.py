@@ -161,7 +161,7 @@ class Search:
     def _leave_out(self, efforts: dict[str, Effort]) -> None:
         """Fit and score these candidates with each site left out. Stop a rival early if it is clearly behind."""
         names, folded, start = tuple(efforts), Folded(efforts), time.monotonic()
-        first, parts = self.entrants[names[0]], "each site" if self.leaves_sites_out else "a third of the patients"
+        first, parts = self.entrants[names[0]], "each site" if self.leaves_sites_out else "a third of the data"
         self.clock.say(f"Testing {'+'.join(names)}, with {parts} left out in turn.")
         for folds in chunks(self.folds, 1 if first.candidate.frozen else self.runner.width):
             for fold, networks in zip(folds, self._fit(efforts, folds), strict=True):

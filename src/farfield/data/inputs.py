@@ -18,6 +18,7 @@ from farfield.data.dataset import Sample
 from farfield.data.layouts import manifest, mask_places, nnunet, wmh
 from farfield.data.layouts.asides import warn_of_asides
 from farfield.data.layouts.image_files import gather
+from farfield.data.layouts.rows import Rows, is_table, path_of
 from farfield.data.preprocessing import Preprocessing
 from farfield.formats.dicom_headers import ALL_SERIES, header_of, series_at
 from farfield.formats.files import (
@@ -42,7 +43,7 @@ class Tensor(Protocol):
     def numpy(self) -> Any: ...
 
 
-Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | BinaryIO
+Input = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | BinaryIO | Rows
 Inputs = Input | Iterable[Input]
 
 
@@ -51,7 +52,12 @@ def as_list(inputs: Inputs) -> list[Any]:
     if isinstance(inputs, np.ndarray | Tensor):
         batch: Any = inputs
         return list(batch) if batch.ndim == 4 else [inputs]
-    if isinstance(inputs, str | bytes) or hasattr(inputs, "read") or not isinstance(inputs, Iterable):
+    if (
+        is_table(inputs)
+        or isinstance(inputs, str | bytes)
+        or hasattr(inputs, "read")
+        or not isinstance(inputs, Iterable)
+    ):
         return [inputs]
     return [one for each in inputs for one in (as_list(each) if isinstance(each, np.ndarray | Tensor) else [each])]
 
@@ -63,10 +69,14 @@ def find_samples(inputs: Inputs, preprocessing: Preprocessing) -> tuple[list[Sam
     for number, given in enumerate(as_list(inputs), 1):
         try:
             if isinstance(given, str | os.PathLike):
-                for sample in _samples_at(Path(given), preprocessing, problems):
-                    samples.setdefault(sample.images, sample)
+                found = _samples_at(Path(given), preprocessing, problems)
+            elif is_table(given):
+                found = _listed_in(given, preprocessing, problems)
             else:
                 samples[number] = _in_memory(f"image {number}", given, preprocessing)
+                continue
+            for sample in found:
+                samples.setdefault(sample.images, sample)
         except InputError as error:
             problems.append(str(error))
     return list(samples.values()), list(dict.fromkeys(map(readable, problems)))
@@ -124,19 +134,22 @@ def _content(name: str, given: Any) -> Content:
 
 
 def _samples_at(path: Path, preprocessing: Preprocessing, problems: list[str]) -> Iterator[Sample]:
-    modalities = preprocessing.modalities
     if not path.exists() and not series_at(path):
         raise InputError(f"{path} does not exist: check the path.")
     if path.suffix.lower() in MANIFEST_SUFFIXES:
-        listed = manifest.read_images(path)
-        places = preprocessing.order_of(listed.modalities)
-        if places is None:
-            raise InputError(f"{path} needs the columns {', '.join(f'path_{name}' for name in modalities) or 'path'}.")
-        problems += listed.problems
-        warn_of_asides(listed.notices)
-        yield from (replace(each, images=tuple(each.images[place] for place in places)) for each in listed.samples)
-        return
-    yield from samples_of(_search(path, preprocessing) if path.is_dir() else [path], preprocessing, problems)
+        return _listed_in(path, preprocessing, problems)
+    return samples_of(_search(path, preprocessing) if path.is_dir() else [path], preprocessing, problems)
+
+
+def _listed_in(table: Path | Rows, preprocessing: Preprocessing, problems: list[str]) -> Iterator[Sample]:
+    listed = manifest.read_images(table)
+    places = preprocessing.order_of(listed.modalities)
+    if places is None:
+        columns = ", ".join(f"path_{name}" for name in preprocessing.modalities) or "path"
+        raise InputError(f"{path_of(table)} needs the columns {columns}.")
+    problems += listed.problems
+    warn_of_asides(listed.notices)
+    return (replace(each, images=tuple(each.images[place] for place in places)) for each in listed.samples)
 
 
 def samples_of(files: list[Path], preprocessing: Preprocessing, problems: list[str]) -> Iterator[Sample]:

@@ -88,7 +88,8 @@ class Verdict(Stored):
         if self.only_ranks:
             return (
                 f"At a new site this {subject} still ranks the samples, but its scores shift: "
-                f"its AUC is {self.ranking}, while its {found} and guessing reaches {metric.text(score.guessing)}. "
+                f"its mean AUC within sites is {self.ranking}, while its {found} "
+                f"and guessing reaches {metric.text(score.guessing)}. "
                 "`farfield adapt` corrects that shift from the new site's pictures."
             )
         doubt = "does not work" if metric.skill(score.value, score.guessing) < LEAST_SKILL else UNPROVEN

@@ -57,6 +57,9 @@ class Model:
     def __str__(self) -> str:
         return str(self.files[0].parent) if self.files else "the model"
 
+    def __repr__(self) -> str:
+        return f"<{self.card.task} model {str(self)!r}>" if self.files else f"<{self.card.task} model>"
+
     def _repr_html_(self) -> str:
         facts = Table("facts", str(self), ["", ""], [[*each] for each in self.facts().items()], text_columns=2)
         return as_html([str(self.card.verdict)] if self.card.verdict else [], [facts])

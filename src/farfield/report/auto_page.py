@@ -92,8 +92,8 @@ def _expectation(summary: AutoSummary, card: ModelCard) -> list[str]:
     if summary.borrowed:
         return [
             f"{expect} These figures are borrowed from other data sets.",
-            f"{summary.reason} On other samples of its own, the model's {score.title} is {score}. The figures above "
-            "assume that it loses as much at a new site as such models usually do.",
+            f"{summary.reason} On samples that it had not learned from, the model's {score.title} is {score}. "
+            "The figures above assume that it loses as much at a new site as such models usually do.",
         ]
     sentences = [expect, f"Each site was scored by a model that was trained without it: {sites}."]
     if high - low > WIDE * abs(metric.perfect - score.guessing):

@@ -10,6 +10,7 @@ from farfield.display.tables import Table
 from farfield.evidence.comparison import LEAST_PATIENTS, Difference
 from farfield.metrics.detection import SHARES
 from farfield.metrics.metric import METRICS, Estimate
+from farfield.report.mask_words import DETAILS, MEANINGS
 
 Scores = Mapping[str, Any]
 POOLED = "all samples pooled"
@@ -35,21 +36,25 @@ def _score_tables(scores: Scores) -> list[Table]:
     names = [name for name, value in scores.items() if isinstance(value, float | None) and name not in SHARES]
     metrics = [name for name in names if "/" not in name]
     by_class = [name.split("/", 1) for name in names if "/" in name]
+    unit = "mm" if any(kind == "ml" for kind, _ in by_class) else "pixels"
 
     def cell(figures: Scores, name: str) -> str:
         if (value := figures[name]) is None:
             return "–"
-        text = METRICS[kind].text(value) if (kind := name.split("/")[0]) in METRICS else f"{value:,.2f}"
+        kind = name.split("/")[0]
+        text = METRICS[kind].text(value) if kind in METRICS else f"{value:,.{(abs(value) < 100) + (abs(value) < 10)}f}"
         return f"{text} (n = {figures['n'] - count:,})" if (count := figures["undefined"].get(name)) else text
 
     def table(name: str, title: str, first: list[str], metrics: list[str], rows: list[list[str]]) -> Table:
-        titles = [capital(METRICS[each].title if each in METRICS else each.replace("_", " ")) for each in metrics]
+        known = {key: each.title for key, each in METRICS.items()}
+        known |= {key: each.format(unit=unit) for key, each in DETAILS.items()}
+        titles = [capital(known.get(each, each.replace("_", " "))) for each in metrics]
         fewer = any("(n = " in each for row in rows for each in row[2:])
         notes = ["Where n is given, the score is undefined for the other samples, as for two empty masks."] * fewer
+        notes += [MEANINGS[each].format(unit=unit) for each in metrics if each in MEANINGS]
         return Table(name, title, [*first, *titles], rows, notes, text_columns=2)
 
-    parts = [*scores["domains"].items(), *([(POOLED, scores)] if len(scores["domains"]) > 1 else [])]
-    main = scores["estimate"]["metric"]
+    parts, main = _parts(scores), scores["estimate"]["metric"]
     metrics.remove(main)
     rows = [
         [name, str(Estimate(**each["estimate"])), *(cell(each, metric) for metric in metrics)] for name, each in parts
@@ -148,7 +153,8 @@ def _gain(difference: Difference) -> str:
         for each in numbers
     )
     value += " points" * metric.in_percent
-    return value if math.isnan(difference.low) else f"{value} ({low} to {high})"
+    # Where all samples differ alike, resampling them gives no width, which would read as certainty.
+    return f"{value} ({low} to {high})" if difference.low < difference.high else value
 
 
 def differences_in_words(differences: Sequence[Difference], other: str) -> str:

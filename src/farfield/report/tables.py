@@ -11,13 +11,14 @@ from farfield.display.tables import Table
 from farfield.metrics.intervals import LEVEL
 from farfield.metrics.metric import METRICS
 from farfield.report.claims import claims
+from farfield.report.mask_words import DETAILS
 from farfield.report.notes import failure_notes, protocol_notes
 from farfield.report.results import Results, samples_in
 from farfield.study.comparison import RULE, Row
 from farfield.study.records import SHIFT, RunResult, without
 from farfield.study.selection_rules import score_of
 
-WMH_TITLES = {"h95": "H95 (mm)", "avd": "AVD (%)", "recall": "Lesion recall", "f1": "Lesion F1"}
+WMH_TITLES = {name: DETAILS[name].format(unit="mm") for name in ("h95", "avd", "recall", "f1")}
 WMH_NOTE = "Means over subjects and seeds. H95 is undefined where either mask is empty, and AVD where the reference is."
 SEEN = (
     "These figures have seen the held-out domain: they overstate what a new site would give, and are never recommended."

@@ -52,7 +52,7 @@ class Calibrator:
         return self.task.steps
 
     def ranking(self, outcomes: Sequence[Outcome]) -> Estimate | None:
-        """Measure how well the scores order one site's samples, if the answer also depends on where they lie."""
+        """Measure how well the scores order each site's samples, if the answer also depends on where they lie."""
         return None
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:

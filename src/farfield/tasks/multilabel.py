@@ -270,7 +270,7 @@ class MultiLabel(Task):
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
         own = set(map(fold, self.classes))
         others = [name for name in _present([entry.sample for entry in entries]) if fold(name) not in own]
-        return [f"No source has the labels {abridge(others)}, so they are not scored."] if others else []
+        return [f"The training data has no {abridge(others)}, so those labels are not scored."] if others else []
 
     def in_words(self) -> str:
         return f"the labels {abridge(self.classes, 10)}, of which a sample can have several,"

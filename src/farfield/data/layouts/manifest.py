@@ -134,11 +134,11 @@ def _doubtful_patients(file: Path, ids: list[str]) -> list[str]:
     return notices
 
 
-def read_images(file: Path) -> Dataset:
+def read_images(source: Path | Rows) -> Dataset:
     """With their patients, where one column plainly names them, and whatever the other columns hold."""
     settings = DataSettings()
-    table = read_cells(file, settings)
-    header = table.header
+    table = read_cells(source, settings)
+    file, header = table.file, table.header
     wanted = image_columns(header, settings, "path")
     if not wanted:
         raise InputError(f"{file} has no column 'path' (its columns are {abridge(header, 12)}): rename the images'.")

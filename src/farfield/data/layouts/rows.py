@@ -30,6 +30,12 @@ def path_of(data: Source) -> Path:
     return Path(data) if isinstance(data, str | os.PathLike) else IN_MEMORY
 
 
+def is_table(given: object) -> bool:
+    return hasattr(given, "itertuples") or (
+        isinstance(given, list | tuple) and bool(given) and all(isinstance(row, Mapping) for row in given)
+    )
+
+
 def header_and_cells(rows: Any) -> tuple[list[str], list[tuple[str, list[Any]]]]:
     """The names of the columns, and each row's place and cells."""
     if hasattr(rows, "itertuples"):

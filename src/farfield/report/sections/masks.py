@@ -16,7 +16,7 @@ from farfield.display.figures import Figure, Panel, colour, legend, panel
 from farfield.display.tables import Table
 from farfield.metrics.metric import METRICS, Estimate
 from farfield.metrics.objects import OBJECT_METRICS, as_columns
-from farfield.metrics.segmentation import SURFACE_TOLERANCE
+from farfield.report.mask_words import DETAILS, MEANINGS
 from farfield.tasks.outcomes import Outcome, by_domain
 from farfield.tasks.segmentation.scoring import dice_of
 
@@ -88,7 +88,7 @@ def _with_range(score: Estimate) -> str:
 def _classes(sites: Mapping[str, Sequence[Outcome]], classes: Sequence[str]) -> Table:
     scans = f"ml/{classes[0]}" in next(iter(sites.values()))[0].details
     unit = "mm" if scans else "pixels"
-    columns = {"dice": "Dice", "surface_dice": "Surface Dice", "h95": f"H95 ({unit})"}
+    columns = {"dice": "Dice"} | {name: DETAILS[name].format(unit=unit) for name in ("surface_dice", "h95")}
 
     def cell(cases: Sequence[Outcome], metric: str) -> str:
         defined = [value for each in cases if not np.isnan(value := each.details.get(metric, np.nan))]
@@ -100,10 +100,7 @@ def _classes(sites: Mapping[str, Sequence[Outcome]], classes: Sequence[str]) -> 
         for name in classes
         for site, cases in sites.items()
     ]
-    note = (
-        f"Means over cases. Surface Dice is the share of both borders that lies within {SURFACE_TOLERANCE:g} {unit} of "
-        "the other. 95% of each border lies within H95 of the other; that is undefined where either mask is empty."
-    )
+    note = f"Means over cases. {MEANINGS['surface_dice']} {MEANINGS['h95']}".format(unit=unit)
     return Table("classes", "Each class", ["Class", "Site", *columns.values()], rows, [note], text_columns=2)
 
 

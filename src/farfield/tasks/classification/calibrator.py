@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from farfield.core.errors import abridge
-from farfield.metrics.metric import METRICS, Estimate
+from farfield.metrics.metric import METRICS, Estimate, mean_of_sites
 from farfield.tasks.calibrator import ContestCalibrator
 from farfield.tasks.classification.confidence import fit_review, fit_temperature, tempered
 from farfield.tasks.clusters import Clusters
-from farfield.tasks.outcomes import Outcome, have_probabilities
+from farfield.tasks.outcomes import Outcome, by_domain, have_probabilities
 from farfield.tasks.source_statistics import SourceStatistics
 from farfield.tasks.steps import Review, Step, Temperature, with_step
 from farfield.tasks.thresholds import fit_thresholds, on_sensitivity
@@ -53,15 +53,21 @@ class ClassCalibrator(ContestCalibrator):
         )
 
     def ranking(self, outcomes: Sequence[Outcome]) -> Estimate | None:
-        return self.task.estimate(outcomes, "auroc") if len(set(self.task.references(outcomes))) > 1 else None
+        sites = [part for part in by_domain(outcomes).values() if len(set(self.task.references(part))) > 1]
+        return mean_of_sites(self.task.estimate(part, "auroc") for part in sites) if sites else None
 
     def remarks(self, outcomes: Sequence[Outcome]) -> list[str]:
-        areas = [
-            f"Its AUC is {each.area()}."
-            for each in self.task.detections(outcomes)
-            if each.is_defined and have_probabilities(outcomes)
-        ]
-        return [*areas, *self._on_missed_classes(outcomes), *on_sensitivity(self.task.thresholds)]
+        return [*self._on_ranking(outcomes), *self._on_missed_classes(outcomes), *on_sensitivity(self.task.thresholds)]
+
+    def _on_ranking(self, outcomes: Sequence[Outcome]) -> list[str]:
+        """Pooling lowers the AUC if the sites' scores are shifted, and raises it if their mixes of classes differ."""
+        found = [each for each in self.task.detections(outcomes) if each.is_defined]
+        if not (found and have_probabilities(outcomes)):
+            return []
+        if len(by_domain(outcomes)) == 1:
+            return [f"Its AUC is {found[0].area()}."]
+        within = f", and {ranking.brief} as the mean within sites" if (ranking := self.ranking(outcomes)) else ""
+        return [f"Its AUC is {found[0].area()} with the sites pooled{within}."]
 
     def _on_missed_classes(self, outcomes: Sequence[Outcome]) -> list[str]:
         """Name the classes of which most samples get another answer, which one score can hide."""

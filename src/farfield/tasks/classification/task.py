@@ -205,7 +205,7 @@ class Classification(Task):
 
     def notices(self, entries: Sequence[CachedSample]) -> list[str]:
         unknown = self.names(entry.sample for entry in entries)[len(self.classes) :]
-        return [f"No source has the classes {abridge(unknown)}, so their samples count as errors."] if unknown else []
+        return [f"The training data has no {abridge(unknown)}, so those samples count as errors."] if unknown else []
 
 
 class BalancedCrossEntropy(nn.Module):

@@ -16,6 +16,7 @@ from farfield.display.outlines import Outlines
 from farfield.display.pictures import overlay
 from farfield.formats.annotations import FORMATS, Annotations
 from farfield.formats.files import mask_suffix, stem
+from farfield.formats.mask_values import value_name
 from farfield.geometry.base import Image
 from farfield.metrics.segmentation import millilitres
 from farfield.models.predictor import Predictor
@@ -71,13 +72,22 @@ class MaskOutput(Output):
     def in_words(self, prediction: MaskPrediction) -> str:
         counts = {row["class"]: row["objects"] for row in prediction.measurements if row["objects"]}
         word = "object" if self.task.preprocessing.objects else "region"
-        return "; ".join(f"{name}: {n:,} {word}{'s' * (n > 1)}" for name, n in counts.items()) or "Nothing was found"
+        found = (f"{self._title(name)}: {n:,} {word}{'s' * (n > 1)}" for name, n in counts.items())
+        return "; ".join(found) or "Nothing was found"
+
+    def _title(self, name: str) -> str:
+        """A class without a name goes by its value in the masks, which by itself would read as a count."""
+        if name not in map(value_name, self.task.coding.values):
+            return name
+        return "foreground" if len(self.task.classes) == 2 else f"class {name}"
 
     def reading(self, prediction: MaskPrediction) -> Reading:
         rows = prediction.measurements
         size = sum(row.get("ml", row.get("mm2", row["pixels"])) for row in rows)
         return Reading(
-            [f"With class {row['class']}" for row in rows if row["objects"]] or ["Nothing found"], size, rows=rows
+            [f"With {self._title(row['class'])}" for row in rows if row["objects"]] or ["Nothing found"],
+            size,
+            rows=rows,
         )
 
     @property
@@ -86,7 +96,9 @@ class MaskOutput(Output):
 
     def marks(self, answer: Answer, slices: int) -> tuple[np.ndarray, Outlines]:
         numbered = self.task.objects(answer).numbered if self.task.preprocessing.objects else None
-        return (answer.values > 0).sum((1, 2)), Outlines(answer.values, self.task.classes, numbered)
+        return (answer.values > 0).sum((1, 2)), Outlines(
+            answer.values, list(map(self._title, self.task.classes)), numbered
+        )
 
     def label_form(self) -> LabelForm:
         return LabelForm("file")
