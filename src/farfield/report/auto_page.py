@@ -72,7 +72,8 @@ def auto_verdict(summary: AutoSummary, card: ModelCard, remarks: Sequence[str] =
 def _what_it_is(summary: AutoSummary) -> str:
     names, used, given = list(summary.members), summary.samples_used or 0, summary.samples_given or 0
     about = next((f", {each.about}" for each in summary.tried if each.name == summary.chosen), "")
-    what = f"the average of {len(names)} networks ({', '.join(names)})" if names[1:] else f"{summary.chosen}{about}"
+    alone = f"the candidate `{summary.chosen}`{about}"
+    what = f"the average of {len(names)} networks ({', '.join(names)})" if names[1:] else alone
     more = " More --minutes would let it learn from more." if used < given else ""
     return f"The model is {what}. It learned from {used:,} of {given:,} samples.{more}"
 
