@@ -37,6 +37,7 @@ RECIPES = {
     "tafcal-wmh": (None, TAF, ["Utrecht", "Amsterdam", "Singapore"], 3, {"unet"}),
     "fnn-pacs-alexnet": (PACS, FNN, PACS, 5, {"alexnet"}),
     "fnn-pacs-resnet50": (PACS, FNN, PACS, 5, {"resnet50"}),
+    "fnn-pacs-small": (PACS, [*FNN, "fnn raised"], PACS, 10, {"resnet18"}),
     "fnn-office-caltech": (OFFICE, FNN, OFFICE, 5, {"alexnet"}),
     "fnn-office-caltech-pairs": (OFFICE, FNN, PAIRS, 5, {"alexnet"}),
     "fnn-office-home": (HOME, FNN, HOME, 5, {"resnet50"}),

@@ -283,7 +283,7 @@ def test_the_page_for_domainbeds_users_runs_to_a_table_in_its_layout(tmp_path, m
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     brief = "--backbone tiny --size 16 --steps 1 --batch-size 6 --device cpu --search 1 --target photo --target sketch"
-    for line in re.findall(r"^```sh\n(.*)", text, re.MULTILINE):
+    for line in re.findall(r"^farfield benchmark PACS .*", text, re.MULTILINE):
         done = cli(*shlex.split(f"{line.replace('erm,coral', 'erm')} {brief}")[1:])
         assert done.status == 0, done.err
 

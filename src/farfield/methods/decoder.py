@@ -43,7 +43,7 @@ class Decoder(Method):
         all_small = Rows(F.adaptive_avg_pool2d(each, cells).numpy() for each in wanted)
         shares = torch.cat([torch.from_numpy(all_small[part].mean((2, 3))) for part in parts])  # of each view
         shown = shares[:, :classes] > 0
-        chances = (shown * _favours(shown.sum(0))).amax(1).clamp_min(1)
+        lots = torch.repeat_interleave((shown * _favours(shown.sum(0))).amax(1).clamp_min(1).round().long())
         loss = partial(_loss, weights=_favours(shares[:, :classes].sum(0)).view(-1, 1, 1).to(where))
         if not decoder.prior.any():  # one that has learned before goes on from there
             usual = shares.mean(0)[: len(decoder.prior)]
@@ -55,7 +55,7 @@ class Decoder(Method):
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda at: min((at + 1) / WARMUP, steps - at) / steps)
         crop = min(CROP, side)
         for _ in range(steps):
-            views = torch.multinomial(chances, VIEWS, replacement=True)
+            views = lots[torch.randint(len(lots), (VIEWS,))]  # a view with a rare class has several lots
             stored = context.features, context.images, context.labels
             maps, images, masks, small = (torch.from_numpy(each[views.numpy()]) for each in (*stored, all_small))
             mean, spread = colour_statistics(images / 255)
