@@ -171,7 +171,7 @@ class Recipe(Stored):
     def beside_paper(self, dataset: Dataset, ours: Resolved, papers: Resolved, seeds: int) -> Published:
         differences = changed_settings(ours.values, papers.values, "the paper's recipe")
         if seeds != self.seeds:
-            differences.append(f"The number of seeds is {seeds} here, and {self.seeds} in the paper.")
+            differences.append(f"The number of seeds is {seeds} here, and {self.seeds} in the recipe.")
         sets = self.targets or list(self.data.domains)
         published = self.data.beside(dataset, self.source, sets, self.published, differences + self.departures)
         return published.model_copy(update={"claims": self.claims})
