@@ -19,7 +19,7 @@ def rows_of(pattern):
 ROWS = rows_of("pacs-*.csv") + rows_of("masks.csv") + rows_of("other-sets.csv")
 # Each is a part of its own commands and of no other.
 PAPER, SHORT, QUICK = "tafcal-pacs-resnet18", "erm,tafcal --preset tafcal-short", "erm,tafcal,fnn,cfnn --preset quick"
-ABLATION, SHIFT = "tafcal-ablation", "fnn-category-shift"
+ABLATION, SMALL = "tafcal-ablation", "fnn-pacs-small"
 DIFFERENCES, HEADS, OTHER_SETS = "tafcal-differences", "model.frozen=true --epochs 5", "--size 64"
 PUBLISHED = {"erm": (77.95, 77.92, 95.68, 69.56), "tafcal": (85.70, 82.55, 96.07, 82.60)}
 
@@ -51,7 +51,8 @@ def at_all_sites(command, arm):
 
 
 def gain(ours, theirs):
-    difference = paired_difference(ours, theirs)
+    """Over the seeds that both have."""
+    difference = paired_difference(ours[: len(theirs)], theirs[: len(ours)])
     low, high = difference.interval
     return f"{difference.mean:+.1f} [{low:+.1f}, {high:+.1f}]".replace("-", "−").replace("−0.0", "0.0")
 
@@ -132,6 +133,16 @@ def heads():
     return table(["Accuracy (%)", "Held out", "Over ERM", "Source validation", "Under shift", "Transfer gain"], rows)
 
 
+def feature_norm():
+    titles = {"erm": "`erm`", "fnn": "`fnn`", "cfnn": "`cfnn`", "fnn raised": "`fnn`, with `delta_r` raised to 48"}
+    erm, rows = scores(SMALL, "erm", DOMAINS), []
+    for arm, title in titles.items():
+        own, validation = scores(SMALL, arm, DOMAINS), scores(SMALL, arm, DOMAINS, split="val")
+        norm = scores(SMALL, arm, DOMAINS, split="val", column="norm").mean() / 100
+        rows.append([title, str(len(own)), own.mean(), "" if arm == "erm" else gain(own, erm), validation.mean(), norm])
+    return table(["Accuracy (%)", "Seeds", "Held out", "Over ERM", "Source validation", "Feature norm"], rows)
+
+
 def masks():
     rows = []
     for title, data in {"Blood cells": "CELLS", "Gliomas": "GLIOMA", "Retina vessels": "RETINA"}.items():
@@ -174,11 +185,10 @@ def claims():
         "tafcal over erm, the paper's size, sketch": sketch(PAPER, "tafcal", "erm"),
         "calibration at prediction": sketch(ABLATION, "tafcal", "tafcal training-only"),
         "random prototype": sketch(ABLATION, "tfcal random-prototype", "tfcal"),
-        "fnn over erm, quick": on_all(QUICK, "fnn", "erm"),
-        "cfnn over fnn, quick": on_all(QUICK, "cfnn", "fnn"),
-        "cfnn over fnn, the head": on_all(HEADS, "cfnn", "fnn"),
+        "fnn over erm": on_all(SMALL, "fnn", "erm"),
+        "cfnn over fnn": on_all(SMALL, "cfnn", "fnn"),
         "cfnn with the mean for the sum": on_all(HEADS, "cfnn cfnn.mimicry=1", "fnn"),
-        "fnn over erm under shift, short, sketch": sketch(SHIFT, "fnn shift=2", "erm shift=2"),
+        "fnn over erm under shift, short, sketch": sketch("fnn-category-shift", "fnn shift=2", "erm shift=2"),
         "swapping on other data": other_sets("swapping"),
         "the augmentation on other data": other_sets("augmentation"),
     }
@@ -188,7 +198,8 @@ def tables():
     return {
         "paper": beside_the_paper(),
         "short": all_domains(SHORT, ["erm", "tafcal"]),
-        "quick": all_domains(QUICK, ["erm", "tafcal", "fnn", "cfnn"]),
+        "quick": all_domains(QUICK, ["erm", "tafcal"]),
+        "feature norm": feature_norm(),
         "ablation": ablation(),
         "differences": differences(),
         "heads": heads(),
