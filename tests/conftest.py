@@ -24,6 +24,12 @@ def own_cache_and_one_thread(tmp_path_factory):
     torch.set_num_threads(1)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def empty_cache(tmp_path_factory):
+    """Each read adds up the cache's size, which is slow once it holds all the tests' pictures."""
+    os.environ["FARFIELD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def seeded_torch():
     torch.manual_seed(0)
