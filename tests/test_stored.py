@@ -1,6 +1,8 @@
 """What the earlier releases stored, and a program written against the first, keep working."""
 
+import json
 import os
+import re
 import shutil
 import socket
 
@@ -9,11 +11,12 @@ import pytest
 import torch
 from made_up import ROOT, TINY, blobs, pixels, read_json, read_rows, save, weights, with_settings
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from stored import make_v1, make_v2, make_v3, program_v1
 from stored.make_v1 import HELD_OUT, MADE_IN, answers
 
 import farfield
+from farfield.storage.files import file_digest
 
 STORED = ROOT / "tests/stored"
 RELEASES = {"v1": make_v1, "v2": make_v2}
@@ -227,6 +230,20 @@ def test_a_model_of_the_third_release_predicts_and_scores_as_it_did(name, roots,
     ours = farfield.evaluate(model, root / make_v3.MODELS[name], target="c", device="cpu")
     theirs = read_json(root / "expected.json")[name]["scores"]
     assert {metric: ours[metric] for metric in theirs} == pytest.approx(theirs, abs=0.01)
+
+
+@pytest.mark.parametrize("name", ["regression", "auto-classifier"])
+def test_a_model_that_was_saved_with_an_earlier_transformers_answers_as_it_did(name, roots, tmp_path):
+    model = shutil.copytree(STORED / "v3" / name / "model", tmp_path / "model")
+    earlier = {"q_proj": "attention.query", "k_proj": "attention.key", "v_proj": "attention.value"}
+    earlier["o_proj"] = "output.dense"
+    state = load_file(model / "model.safetensors")
+    renamed = {re.sub(r"\w_proj", lambda found: earlier[found[0]], key): value for key, value in state.items()}
+    assert renamed.keys() != state.keys()
+    save_file(renamed, model / "model.safetensors")
+    card = read_json(model / "model.json") | {"digest": file_digest(model / "model.safetensors")}
+    (model / "model.json").write_text(json.dumps(card), "utf-8")
+    assert_answers_of_v3(model, roots / "v3", name)
 
 
 @pytest.mark.parametrize("name", make_v3.TRAINED)

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -83,7 +83,7 @@ class Transformers(Backbone):
         from transformers import AutoConfig, AutoModel
         from transformers.initialization import no_init_weights
 
-        self.published_channels = config.get("num_channels", 3)
+        self.channels, self.published_channels = channels, config.get("num_channels", 3)
         if channels != self.published_channels:
             config = config | {"num_channels": channels}
         try:
@@ -146,6 +146,17 @@ class Transformers(Backbone):
         # A classifier's checkpoint has no pooler and no mask token, and we use neither.
         lacking = {key for key in report["missing_keys"] if "pooler." not in key and "mask_token" not in key}
         return {key: value for key, value in model.state_dict().items() if key not in lacking}
+
+
+def under_todays_names(model: nn.Module, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A model's stored weights. The library renames layers between its versions, as it did DINOv2's in 5.18."""
+    renamed = dict(state)
+    for name, backbone in model.named_modules():
+        prefix = f"{name}.body."
+        if isinstance(backbone, Transformers) and not backbone.body.state_dict(prefix=prefix).keys() <= state.keys():
+            own = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
+            renamed |= {prefix + key: each for key, each in backbone.pretrained_state(own, backbone.channels).items()}
+    return renamed
 
 
 @contextmanager

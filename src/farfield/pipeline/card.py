@@ -21,6 +21,7 @@ from farfield.models.architecture import Architecture
 from farfield.models.backbones import Builder
 from farfield.models.network import Network
 from farfield.models.predictor import Predictor
+from farfield.models.transformers import under_todays_names
 from farfield.nn import TAFCal
 from farfield.pipeline.familiarity import Familiarity
 from farfield.storage.files import file_digest, replacing
@@ -146,6 +147,7 @@ def assemble(card: ModelCard, networks: Sequence[Network], state: Mapping[str, T
         for layer in member.calibration:
             network.attach(layer.after, TAFCal(tau=layer.tau, softening=layer.softening))
     predictor = card.make_task().predictor(networks)
+    state = under_todays_names(predictor, state)
     predictor.load_state_dict({key: state[key] for key in predictor.state_dict()})
     return predictor.eval()
 
