@@ -143,6 +143,15 @@ def feature_norm():
     return table(["Accuracy (%)", "Seeds", "Held out", "Over ERM", "Source validation", "Feature norm"], rows)
 
 
+def category_shift():
+    erm, rows = scores(SMALL, "erm shift=2"), []
+    for method in ("erm", "fnn", "ciddg"):
+        plain, shifted = scores(SMALL, method)[: len(erm)], scores(SMALL, f"{method} shift=2")
+        over_erm = "" if method == "erm" else gain(shifted, erm)
+        rows.append([f"`{method}`", plain.mean(), shifted.mean(), gain(shifted, plain), over_erm])
+    return table(["Sketch accuracy (%)", "All classes", "Under shift", "Change", "Over ERM, under shift"], rows)
+
+
 def masks():
     rows = []
     for title, data in {"Blood cells": "CELLS", "Gliomas": "GLIOMA", "Retina vessels": "RETINA"}.items():
@@ -188,7 +197,8 @@ def claims():
         "fnn over erm": on_all(SMALL, "fnn", "erm"),
         "cfnn over fnn": on_all(SMALL, "cfnn", "fnn"),
         "cfnn with the mean for the sum": on_all(HEADS, "cfnn cfnn.mimicry=1", "fnn"),
-        "fnn over erm under shift, short, sketch": sketch("fnn-category-shift", "fnn shift=2", "erm shift=2"),
+        "fnn over erm under shift": sketch(SMALL, "fnn shift=2", "erm shift=2"),
+        "fnn over ciddg under shift": sketch(SMALL, "fnn shift=2", "ciddg shift=2"),
         "swapping on other data": other_sets("swapping"),
         "the augmentation on other data": other_sets("augmentation"),
     }
@@ -200,6 +210,7 @@ def tables():
         "short": all_domains(SHORT, ["erm", "tafcal"]),
         "quick": all_domains(QUICK, ["erm", "tafcal"]),
         "feature norm": feature_norm(),
+        "category shift": category_shift(),
         "ablation": ablation(),
         "differences": differences(),
         "heads": heads(),
